@@ -1,0 +1,1 @@
+"""The HTTP service: API, relay, job runner, store, audit log and pages."""

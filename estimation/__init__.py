@@ -1,0 +1,1 @@
+"""Model text to estimates and inference. No I/O and no federation."""

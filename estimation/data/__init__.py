@@ -1,0 +1,1 @@
+"""What the estimator may ask of data, and how rows answer."""

@@ -1,0 +1,95 @@
+"""Queries about moments above the second. They are not linear in a row, so each row must be at one holder."""
+
+import numpy as np
+from msgspec import Struct
+
+from estimation.arrays import Floats
+from estimation.data.queries import Answer, Directions
+from estimation.data.units import Units
+from estimation.data.weights import Point, Weights
+
+
+class _Higher(Struct, frozen=True, kw_only=True, tag=True):
+    point: Point
+    group: int = 0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The length of the answer's sums, and the order of its symmetric products."""
+        raise NotImplementedError
+
+    @property
+    def numbers(self) -> int:
+        """What this query counts against `Needs.higher_moments`."""
+        sums, order = self.shape
+        return sums + order * (order + 1) // 2
+
+    def evaluate(self, units: Units) -> Answer:
+        """The answer over these rows. Answers add over holders."""
+        raise NotImplementedError
+
+
+class ScoreProducts(_Higher, frozen=True, kw_only=True):
+    """Σs and Σssᵀ, where s is the derivative of a row's log-likelihood along `directions`, times `combine`."""
+
+    directions: Directions
+    combine: Floats | None = None
+    by_cluster: bool = False
+    """Add up each cluster's scores first."""
+    trace_only: bool = False
+    """Release Σsᵀs alone, as the answer's one sum."""
+
+    @property
+    def _width(self) -> int:
+        return len(self.directions.left) if self.combine is None else self.combine.shape[1]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (1, 0) if self.trace_only else (self._width, self._width)
+
+    def evaluate(self, units: Units) -> Answer:
+        whiten, weights = self.point.whitening[0], Weights(self.point, units.strata)
+        left, right, mean = (
+            whiten @ part.T for part in (self.directions.left, self.directions.right, self.directions.mean)
+        )
+        expected = np.tile((left * right).sum(axis=0), (len(units.strata.size), 1))
+        for gaps in weights.gaps:
+            expected[gaps.strata] -= ((gaps.basis @ left) * (gaps.basis @ right)).sum(axis=1)
+        sums, products = np.zeros(self.shape[0]), np.zeros((self.shape[1],) * 2)
+
+        def add(scores: Floats) -> None:
+            if self.trace_only:
+                sums[0] += np.vdot(scores, scores)
+            else:
+                sums[:] += scores.sum(axis=0)
+                products[:] += scores.T @ scores
+
+        by_cluster = np.zeros((units.clusters if self.by_cluster else 0, self._width))
+        for chunk in units.chunks("all", 1024):
+            u = weights.apply(units.deviations(chunk, self.point.mean), chunk.stratum)
+            scores = (u @ left) * (u @ right) + u @ mean - expected[chunk.stratum]
+            scores = scores if self.combine is None else scores @ self.combine
+            if self.by_cluster:
+                np.add.at(by_cluster, units.cluster[chunk.place], scores)
+            else:
+                add(scores)
+        add(by_cluster)
+        return Answer(sums, products)
+
+
+class Kurtosis(_Higher, frozen=True, kw_only=True):
+    """Σd² as the answer's one sum, where d = (x − μ)ᵀW(x − μ)."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, 0
+
+    def evaluate(self, units: Units) -> Answer:
+        weights, total = Weights(self.point, units.strata), 0.0
+        for chunk in units.chunks("all", 4096):
+            u = weights.apply(units.deviations(chunk, self.point.mean), chunk.stratum)
+            total += float((np.einsum("ip,ip->i", u, u) ** 2).sum())
+        return Answer(np.array([total]), np.zeros((0, 0)))
+
+
+HigherQuery = ScoreProducts | Kurtosis

@@ -1,0 +1,44 @@
+"""What a study needs from the data. Nodes act on this and never on model text."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+SITE = "@site"
+"""As `group`: each node's rows are one group, labelled with the node's name."""
+
+
+class Needs(Struct, frozen=True):
+    variables: tuple[str, ...]
+    """The observed variables, in the order of every vector and matrix. `a:b` is the product of two columns."""
+    missing: Literal["listwise", "fiml"] = "listwise"
+    required: tuple[str, ...] = ()
+    """Under FIML, a row that lacks any of these is dropped."""
+    group: str | None = None
+    groups: tuple[str, ...] | None = None
+    """The labels to keep, in order. By default all, sorted."""
+    cluster: str | None = None
+    two_level: bool = False
+    """Whether the likelihood is over clusters. Goes with neither groups nor FIML."""
+    cluster_level: tuple[str, ...] = ()
+    """In a two-level study, the variables that have one value for each cluster."""
+    higher_moments: int = 0
+    """How many numbers beyond the second moments the study may ask of one group, in all. Rows must be unsplit."""
+
+    @property
+    def person_level(self) -> tuple[str, ...]:
+        return tuple(name for name in self.variables if name not in self.cluster_level)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The numeric columns that the variables are made of."""
+        return tuple(dict.fromkeys(column for name in self.variables for column in factors(name)))
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.group, self.cluster) if name not in (None, SITE) and name)
+
+
+def factors(variable: str) -> list[str]:
+    """The columns whose product is this variable: one, unless it is written `a:b`."""
+    return variable.split(":")

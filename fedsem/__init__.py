@@ -1,0 +1,1 @@
+"""Structural equation models on data that may not be pooled."""

@@ -1,0 +1,1 @@
+"""Results as text, tables, diagrams and reports. No I/O."""
