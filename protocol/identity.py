@@ -1,0 +1,43 @@
+"""Long-term Ed25519 keys, and the fingerprints that people compare."""
+
+import hashlib
+import textwrap
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+COORDINATOR = "coordinator"
+"""The coordinator's name as sender or receiver. No node may have it."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    key: Ed25519PrivateKey = field(default_factory=Ed25519PrivateKey.generate, repr=False)
+
+    @cached_property
+    def public(self) -> bytes:
+        return self.key.public_key().public_bytes_raw()
+
+    def sign(self, purpose: str, content: bytes) -> bytes:
+        """A signature that is valid for this purpose only."""
+        return self.key.sign(_bound(purpose, content))
+
+
+def is_signed(public: bytes, signature: bytes, purpose: str, content: bytes) -> bool:
+    try:
+        Ed25519PublicKey.from_public_bytes(public).verify(signature, _bound(purpose, content))
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def fingerprint(public: bytes) -> str:
+    """128 bits of the key's SHA-256, in groups that can be read out over the phone."""
+    return "-".join(textwrap.wrap(hashlib.sha256(public).hexdigest()[:32], 4))
+
+
+def _bound(purpose: str, content: bytes) -> bytes:
+    return f"fedsem {purpose}\0".encode() + content

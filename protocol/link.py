@@ -1,0 +1,33 @@
+"""The transport that a role needs for one attempt at one job. `party_node` and `coordinator` supply it."""
+
+from typing import Protocol
+
+from protocol.envelope import Envelope
+
+UPLOAD = "upload"
+"""The one kind of envelope that comes in bulk. Each is at most about `UPLOAD_BYTES` long."""
+UPLOAD_BYTES = 2**22
+
+
+class SessionEnded(Exception):
+    """The attempt is over: finished, failed, cancelled or forgotten by the coordinator."""
+
+
+class Link(Protocol):
+    """Delivers every envelope at least once. A role calls it from one thread, and drops repeats itself.
+
+    The transport logs each envelope durably before it passes it on. Any call may raise `SessionEnded`, and at the
+    coordinator a `FedsemError` that names a node which has vanished or missed its deadline.
+    """
+
+    def send(self, envelope: Envelope) -> None:
+        """Queue an envelope. An upload goes out at once, and blocks while the coordinator is behind."""
+        ...
+
+    def flush(self) -> None:
+        """Pass on what is queued."""
+        ...
+
+    def receive(self, awaited: str) -> Envelope:
+        """Flush, then wait for the next envelope from anyone; but for an upload, only from `awaited`."""
+        ...

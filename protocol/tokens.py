@@ -1,0 +1,43 @@
+"""Keys as digests, digests as a job's tokens, and the order that all holders give them."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+from estimation.arrays import Ints
+
+Digests = NDArray[np.uint64]
+"""128-bit values, as rows of two little-endian words."""
+
+
+def hash_keys(namespace: str, keys: Iterable[str]) -> Digests:
+    """Done once, when a dataset is loaded. Digests never leave the node: anyone could test a guess against them."""
+    prefix = hashlib.sha256(namespace.encode()).digest()
+    digests = (hashlib.sha256(prefix + key.encode()).digest()[:16] for key in keys)
+    return np.fromiter(digests, "V16").view("<u8").reshape(-1, 2)
+
+
+def tokenize(digests: Digests, key: bytes) -> Digests:
+    """Each digest under AES, as a keyed permutation of single blocks."""
+    tokens = np.empty((len(digests) + 1, 2), "<u8")  # update_into wants a spare block
+    Cipher(algorithms.AES(key), modes.ECB()).encryptor().update_into(as_bytes(digests), as_bytes(tokens))
+    return tokens[:-1]
+
+
+def token_order(tokens: Digests, kind: Literal["quicksort", "stable"] = "quicksort") -> Ints:
+    """Sort by the first word, then the second. "stable" is the faster kind on a few sorted runs."""
+    order = np.argsort(tokens[:, 0], kind=kind)
+    first = tokens[order, 0]
+    ties = np.flatnonzero(first[1:] == first[:-1])
+    if (tokens[order[ties], 1] != tokens[order[ties + 1], 1]).any():
+        return np.lexsort((tokens[:, 1], tokens[:, 0]))
+    return order
+
+
+def as_bytes(array: NDArray[np.generic]) -> memoryview:
+    """An array's bytes in row-major order, without a copy if it already has that order."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
