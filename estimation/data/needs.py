@@ -1,11 +1,14 @@
 """What a study needs from the data. Nodes act on this and never on model text."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
 SITE = "@site"
 """As `group`: each node's rows are one group, labelled with the node's name."""
+
+MAX_GROUPS = 200
 
 
 class Needs(Struct, frozen=True):
@@ -37,6 +40,14 @@ class Needs(Struct, frozen=True):
     @property
     def label_columns(self) -> tuple[str, ...]:
         return tuple(name for name in (self.group, self.cluster) if name not in (None, SITE) and name)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all units are of one kind: complete rows of one group."""
+        return self.group is None and self.missing == "listwise" and not self.two_level
+
+    def positions(self, variables: Iterable[str]) -> list[int]:
+        return [self.variables.index(name) for name in variables]
 
 
 def factors(variable: str) -> list[str]:

@@ -51,6 +51,14 @@ class _Gram(Struct, frozen=True, kw_only=True, tag=True):
         """Whether the units are clusters, not rows."""
         raise NotImplementedError
 
+    @property
+    def skips_complete(self) -> bool:
+        return False
+
+    def width(self, variables: int) -> int:
+        """How many columns Z has."""
+        return variables
+
     def shares(self, units: Units) -> Iterator[Floats]:
         """This holder's share of Z, in chunks that every holder of the units cuts alike."""
         raise NotImplementedError
@@ -64,6 +72,24 @@ class _Gram(Struct, frozen=True, kw_only=True, tag=True):
         return np.arange(width)
 
     def finish(self, answer: Answer) -> Answer:
+        """The answer in the query's own terms, from the pooled sums and products of Z."""
+        return answer
+
+    def evaluate(self, units: Units) -> Answer:
+        """The sums and products of Z over units that one holder has whole."""
+        units, width = units.condensed, self.width(units.width)
+        support = self.support(units.held, width)
+        sums, products = np.zeros(len(support)), np.zeros((len(support),) * 2)
+        done = units.complete if self.skips_complete else 0
+        for share in self.shares(units):
+            products += share.T @ share
+            if self.has_sums:
+                sums += units.constant[done : done + len(share)] @ share
+                done += len(share)
+        answer = Answer(np.zeros(width * self.has_sums), np.zeros((width, width)))
+        answer.products[np.ix_(support, support)] = products
+        if self.has_sums:
+            answer.sums[support] = sums
         return answer
 
 
@@ -125,6 +151,11 @@ class _AtPoint(_Gram, frozen=True, kw_only=True):
         least = np.linalg.eigvalsh(self.point.reference / np.sqrt(np.outer(variances, variances)))[0]
         return float((about_mean / variances).sum() / least) if least > 0 else np.inf
 
+    @property
+    def _to_cholesky(self) -> Floats:
+        """Turns whitened rows to the Cholesky factor's axes. Machines may disagree on eigenvectors, but not on these."""
+        return self.point.whitening[0] @ np.linalg.cholesky(self.point.reference)
+
     def _weighted(self, units: Units, rows: Rows, step: int) -> Iterator[tuple[Weights, Chunk, Floats]]:
         weights = Weights(self.point, units.strata)
         for chunk in units.chunks(rows, step):
@@ -138,14 +169,20 @@ class Contribution(_AtPoint, frozen=True, kw_only=True):
 
     has_sums = True
 
+    @property
+    def skips_complete(self) -> bool:
+        return self.rows == "incomplete"
+
     def shares(self, units: Units) -> Iterator[Floats]:
-        return (whitened for _, _, whitened in self._weighted(units, self.rows, _step(units.width)))
+        turn = self._to_cholesky if self.of_clusters else None
+        for _, _, whitened in self._weighted(units, self.rows, _step(units.width)):
+            yield whitened if turn is None else whitened @ turn
 
     def bounds(self, spread: Spread) -> Floats:
         return np.full(len(self.point.mean), self.squares(spread))
 
     def finish(self, answer: Answer) -> Answer:
-        whiten = self.point.whitening[0]
+        whiten = self._to_cholesky.T @ self.point.whitening[0]
         sums = answer.sums @ whiten if self.has_sums else answer.sums
         return Answer(sums, whiten.T @ answer.products @ whiten, answer.noise)
 
@@ -156,14 +193,18 @@ class WithinContribution(Contribution, frozen=True, kw_only=True):
     has_sums = False
 
     def shares(self, units: Units) -> Iterator[Floats]:
+        turn = self._to_cholesky
         for _, chunk, whitened in self._weighted(units, "all", _step(units.width)):
-            yield whitened / np.sqrt(units.strata.size[chunk.stratum, None])
+            yield whitened @ turn / np.sqrt(units.strata.size[chunk.stratum, None])
 
 
 class _Curvature(_AtPoint, frozen=True, kw_only=True):
     """The observed information takes G = ΣvᵀWv from the values, where column a of v is Σₐu + μₐ."""
 
     directions: Directions
+
+    def width(self, variables: int) -> int:
+        return len(self.directions.left)
 
     def _whitened_directions(self) -> tuple[Floats, Floats, Floats]:
         whiten = self.point.whitening[0]
@@ -199,12 +240,13 @@ class ClusterCurvature(_Curvature, frozen=True, kw_only=True):
     def shares(self, units: Units) -> Iterator[Floats]:
         left, right, mean = self._whitened_directions()
         within = False if self.directions.within is None else self.directions.within
+        turn = self._to_cholesky
         for weights, chunk, whitened in self._weighted(units, "all", _step(left.size)):
             part = np.where(within, 1 / units.strata.size[chunk.stratum, None], 1)
             share = left * (part * (whitened @ right))[:, None] + right * (part * (whitened @ left))[:, None]
             share += mean * chunk.constant[:, None, None]
             share /= np.sqrt(weights.inflation[chunk.stratum, :, None])
-            yield share.reshape(-1, left.shape[1])
+            yield (turn.T @ share).reshape(-1, left.shape[1])
 
 
 GramQuery = Scatter | ClusterScatter | Contribution | WithinContribution | LostCurvature | ClusterCurvature

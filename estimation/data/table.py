@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from estimation.arrays import Floats, Ints
+from estimation.arrays import Bools, Floats, Ints
 from estimation.data.needs import factors
 
 CHUNK_ROWS = 4096
@@ -17,6 +17,16 @@ class Labels:
 
     codes: Ints
     names: tuple[str, ...]
+
+    def take(self, index: Ints | Bools) -> "Labels":
+        return Labels(self.codes[index], self.names)
+
+    def compact(self) -> "Labels":
+        """With only the names that occur, sorted: the same for any holder of the same labels. None may be missing."""
+        used = sorted(np.flatnonzero(np.bincount(self.codes)).tolist(), key=self.names.__getitem__)
+        renumber = np.zeros(len(self.names), np.min_scalar_type(len(used)))
+        renumber[used] = np.arange(len(used))
+        return Labels(renumber[self.codes], tuple(self.names[code] for code in used))
 
 
 @dataclass(frozen=True, repr=False)

@@ -42,14 +42,18 @@ class Units:
     def clusters(self) -> int:
         return int(self.cluster.max(initial=-1)) + 1
 
+    @property
+    def complete(self) -> int:
+        """How many units have every variable. They come first."""
+        return int(self.strata.count[self.strata.observed.all(axis=1)].sum())
+
     @cached_property
     def _ends(self) -> Ints:
         return np.cumsum(self.strata.count)
 
     def chunks(self, rows: Rows, step: int) -> Iterator[Chunk]:
-        complete = int(self.strata.count[self.strata.observed.all(axis=1)].sum())
-        stop = complete if rows == "complete" else len(self.constant)
-        for place in slices(stop, step, complete if rows == "incomplete" else 0):
+        stop = self.complete if rows == "complete" else len(self.constant)
+        for place in slices(stop, step, self.complete if rows == "incomplete" else 0):
             stratum = np.searchsorted(self._ends, np.arange(place.start, place.stop), side="right")
             yield Chunk(place, self.read(place), self.constant[place], stratum)
 

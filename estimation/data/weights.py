@@ -70,7 +70,9 @@ class Weights:
             if count:
                 columns = self.point.whitening[0].T[missing[start:stop].nonzero()[1].reshape(-1, count)]
                 basis, upper = np.linalg.qr(columns.mT)
-                log_det = 2 * np.log(np.abs(upper.diagonal(axis1=1, axis2=2))).sum(axis=1)
+                pivots = upper.diagonal(axis1=1, axis2=2)
+                basis *= np.sign(pivots)[:, None]  # the one choice of signs that holders on any machine agree on
+                log_det = 2 * np.log(np.abs(pivots)).sum(axis=1)
                 found.append(Gaps(slice(start, stop), np.ascontiguousarray(basis.mT), log_det))
         return found
 

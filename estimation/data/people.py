@@ -1,0 +1,80 @@
+"""Which of a holder's rows a study can use, and what is known of each besides its values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from estimation.arrays import Bools, Floats, Ints
+from estimation.data.needs import Needs
+from estimation.data.patterns import Bits, pack, unpack
+from estimation.data.table import Labels, Table
+
+
+@dataclass(frozen=True, repr=False)
+class People:
+    """One holder's part of people who have the same holders, in an order that those holders agree on."""
+
+    rows: Ints
+    variables: tuple[str, ...]
+    """The person-level variables that this holder supplies."""
+    leads: bool = True
+    """Whether this is the one holder that counts them."""
+    group: Labels | None = None
+    cluster: Ints | None = None
+    """Each person's cluster, in a numbering common to all of this holder's people."""
+    observed: Bits | None = None
+    """Under FIML, which of the study's variables some holder has."""
+    ceded: Bits | None = None
+    """Under FIML, which of them an earlier holder supplies."""
+
+    def take(self, index: Ints | Bools) -> "People":
+        return replace(
+            self,
+            rows=self.rows[index],
+            group=self.group and self.group.take(index),
+            cluster=None if self.cluster is None else self.cluster[index],
+            observed=None if self.observed is None else self.observed[index],
+            ceded=None if self.ceded is None else self.ceded[index],
+        )
+
+    def analysable(self, needs: Needs) -> "People":
+        """Without those who have no variable, or lack a required one."""
+        if self.observed is None:
+            return self
+        required = pack(np.isin(needs.variables, needs.required))
+        return self.take(self.observed.any(axis=1) & (self.observed & required == required).all(axis=1))
+
+    def read(self, table: Table, needs: Needs, place: slice) -> Floats:
+        """The values that this holder supplies, and NaN for the rest."""
+        values = table.read(self.variables, self.rows[place])
+        if self.ceded is not None:
+            values[unpack(self.ceded[place], len(needs.variables))[:, needs.positions(self.variables)]] = np.nan
+        return values
+
+
+def usable_rows(table: Table, needs: Needs) -> Bools:
+    """The rows that lack nothing which this holder ought to have for them."""
+    usable = np.ones(len(table), bool)
+    for column in needs.label_columns:
+        if column in table.labels:
+            labels = table.labels[column]
+            wanted = [column != needs.group or needs.groups is None or name in needs.groups for name in labels.names]
+            usable &= np.array([*wanted, False])[labels.codes]
+    if needs.missing == "listwise":
+        for place, values in table.chunks(
+            [name for name in needs.variables if table.holds(name)], np.arange(len(table))
+        ):
+            if (missing := np.isnan(values)).any():
+                usable[place] &= ~missing.any(axis=1)
+    return usable
+
+
+def observed_cells(table: Table, needs: Needs, variables: Sequence[str], rows: Ints) -> Bits:
+    """For each row, which of the study's variables are among these and not missing."""
+    bits = np.empty((len(rows), -(-len(needs.variables) // 8)), np.uint8)
+    for place, values in table.chunks(variables, rows):
+        flags = np.zeros((len(values), len(needs.variables)), bool)
+        flags[:, needs.positions(variables)] = ~np.isnan(values)
+        bits[place] = pack(flags)
+    return bits
