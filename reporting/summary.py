@@ -1,0 +1,72 @@
+"""Results as plain text, laid out as a lavaan user expects."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from estimation.result import Check, Comparison, Notice, Result, ResultSet
+from reporting.estimates import further_tables, headings, parameter_sections
+from reporting.overview import Panel, check_panel, headline, panels
+from reporting.tables import Table, check_table, comparison_table
+from reporting.wording import printable
+
+WIDTH = 100
+
+
+def summary(result: Result) -> str:
+    parts = [headline(result), warnings_text(result["warnings"]), *map(_panel, panels(result))]
+    for heading, tables in parameter_sections(result).items():
+        first_width = max(len(row["parameter"]) for table in tables for row in table.rows)
+        parts += [_underlined(heading, "-"), *(table_text(table, first_width, 8) for table in tables)]
+    return _joined([*parts, *map(table_text, further_tables(result))])
+
+
+def set_summary(results: ResultSet) -> str:
+    """Each model in full, then the comparison."""
+    parts = [
+        _joined([_underlined(f"Model {printable(name)}", "="), summary(result)])
+        for name, result in results["results"].items()
+    ]
+    comparison = comparison_summary(results["comparison"]) if results["comparison"] else ""
+    return _joined([*parts, _underlined("Comparison", "="), warnings_text(results["warnings"]), comparison])
+
+
+def comparison_summary(comparison: Comparison) -> str:
+    return _joined([table_text(comparison_table(comparison).without()), warnings_text(comparison["warnings"])])
+
+
+def check_summary(check: Check) -> str:
+    at_fault = printable(", ".join(check["unidentified"]))
+    verdict = "The model is identified." if check["identified"] else f"The model is NOT identified: {at_fault}"
+    parameters = table_text(check_table(check).without())
+    return _joined([verdict, warnings_text(check["warnings"]), _panel(check_panel(check)), parameters])
+
+
+def warnings_text(warnings: Sequence[Notice]) -> str:
+    lines = (printable(f"Warning [{notice['code']}]: {notice['message']}") for notice in warnings)
+    return "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines)
+
+
+def table_text(table: Table, first_width: int = 0, least_width: int = 0) -> str:
+    """The title and aligned columns. The widths let several tables line up with each other."""
+    lines = [[printable(name) for name in headings(table)], *table.cells()]
+    widths = [max(least_width, *map(len, column)) for column in zip(*lines, strict=True)]
+    widths[0] = max(widths[0], first_width)
+    aligns = [str.rjust if table.is_numeric(column) else str.ljust for column in table.columns]
+    rows = (
+        "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True)) for line in lines
+    )
+    return "\n".join([f"{table.title}:", *(f"  {row}".rstrip() for row in rows)])
+
+
+def _panel(panel: Panel) -> str:
+    lines = [("", *panel.headings), *panel.lines] if panel.headings else panel.lines
+    rows = (f"  {label:<41}" + "".join(f" {value:>15}" for value in values) for label, *values in lines)
+    return "\n".join([f"{panel.title}:", *(row.rstrip() for row in rows)])
+
+
+def _underlined(heading: str, rule: str) -> str:
+    return heading and f"{heading}\n{rule * len(heading)}"
+
+
+def _joined(parts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, parts))

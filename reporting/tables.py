@@ -1,0 +1,160 @@
+"""Results as flat tables, which text, CSV, HTML and data frames all start from."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from estimation.errors import ModelError
+from estimation.result import Check, Comparison, Matrix, Notice, Result, ResultSet
+from reporting.wording import place_heading, written_in
+
+Row = Mapping[str, Any]
+
+PLACE = ("group", "level")
+ESTIMATE = ("est", "se", "z", "pvalue", "ci_lower", "ci_upper", "std_lv", "std_all", "std_all_se")
+MONTE_CARLO = ("mc_lower", "mc_upper")
+MATRIX = ("name", *PLACE, "row", "column", "value")
+
+LAYOUTS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "fit": ("Fit measures", ("measure", "value")),
+    "parameters": ("Parameters", ("lhs", "op", "rhs", *PLACE, "label", "free", *ESTIMATE, *MONTE_CARLO)),
+    "constraints": ("Constraints", ("lhs", "op", "rhs", "slack", "active")),
+    "r2": ("R-square", ("variable", *PLACE, "r2")),
+    "icc": ("Intraclass correlations", ("variable", "icc")),
+    "effects": ("Effects", ("source", "target", "kind", *PLACE, *ESTIMATE, *MONTE_CARLO)),
+    "paths": ("Indirect paths", ("path", *PLACE, *ESTIMATE, *MONTE_CARLO)),
+    "modification_indices": ("Modification indices", ("lhs", "op", "rhs", *PLACE, "mi", "epc", "std_epc")),
+    "coverage": ("Coverage", MATRIX),
+    "residuals": ("Implied and residual moments", MATRIX),
+    "matrices": ("Model matrices", MATRIX),
+}
+"""The title and columns of each table of a result, by name."""
+
+NEEDS = {"icc": "a two-level model", "coverage": 'missing="fiml"'}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: tuple[str, ...]
+    rows: Sequence[Row]
+    warnings: Sequence[Notice] = ()
+
+    def only(self, *columns: str) -> Self:
+        """Those of these columns that hold anything."""
+        return replace(self, columns=tuple(name for name in columns if self._any(name, object)))
+
+    def without(self, *columns: str) -> Self:
+        return self.only(*(name for name in self.columns if name not in columns))
+
+    def is_numeric(self, column: str) -> bool:
+        return not self._any(column, str)
+
+    def cells(self) -> list[list[str]]:
+        """The rows as they are shown to people."""
+        return [[written_in(row, column) for column in self.columns] for row in self.rows]
+
+    def by_column(self) -> dict[str, list[Any]]:
+        """The values, for export. So that warnings travel with the numbers, a last column's first cell has them."""
+        rows = self.rows or ([{}] if self.warnings else [])
+        columns = {name: [row.get(name) for row in rows] for name in self.columns}
+        if self.warnings:
+            text = " ".join(f"[{notice['code']}] {notice['message']}" for notice in self.warnings)
+            columns["warnings"] = [text, *[None] * (len(rows) - 1)]
+        return columns
+
+    def _any(self, column: str, kind: type) -> bool:
+        return any(row.get(column) is not None and isinstance(row[column], kind) for row in self.rows)
+
+
+def result_table(result: Result, name: str = "parameters") -> Table:
+    """The table of this name in `LAYOUTS`. Matrices have one row for each entry."""
+    if name not in LAYOUTS:
+        raise ModelError("unknown-table", f"There is no table {name!r:.60}. The tables are {', '.join(LAYOUTS)}.")
+    rows = _rows(result, name)
+    if rows is None:
+        needs = NEEDS.get(name, f"the option {name}")
+        raise ModelError("table-not-computed", f"This result has no table {name}, which needs {needs}.")
+    return Table(*LAYOUTS[name], rows, result["warnings"])
+
+
+def table_names(result: Result) -> list[str]:
+    """The tables in which this result has any rows."""
+    return [name for name in LAYOUTS if _source(result, name)]
+
+
+def set_table(results: ResultSet, name: str = "parameters") -> Table:
+    """One table of every model, stacked."""
+    tables = {model: result_table(result, name) for model, result in results["results"].items()}
+    rows = [{"model": model, **row} for model, table in tables.items() for row in table.rows]
+    title, columns = LAYOUTS[name]
+    return Table(title, ("model", *columns), rows, set_warnings(results))
+
+
+def set_warnings(results: ResultSet) -> list[Notice]:
+    """The set's own warnings, and each model's under its name."""
+    return results["warnings"] + [
+        Notice(code=notice["code"], message=f"{model}: {notice['message']}")
+        for model, result in results["results"].items()
+        for notice in result["warnings"]
+    ]
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    title = "Scaled chi-square difference tests" if comparison["scaled"] else "Chi-square difference tests"
+    measures = ("name", "npar", "df", "chisq", "aic", "bic", "cfi", "rmsea", "srmr")
+    tests = ("against", "relation", "chisq_diff", "df_diff", "pvalue")
+    return Table(title, (*measures, *tests), comparison["models"], comparison["warnings"])
+
+
+def check_table(check: Check) -> Table:
+    columns = ("lhs", "op", "rhs", *PLACE, "label", "free", "value", "user")
+    return Table("Parameters", columns, check["parameters"], check["warnings"])
+
+
+def matrices(result: Result, name: str) -> list[Matrix] | None:
+    """The matrices behind the table `coverage`, `residuals` or `matrices`."""
+    if name != "coverage":
+        return result["residuals"] if name == "residuals" else result["matrices"]
+    names = result["variables"]
+    return [
+        Matrix(name=name, group=group["label"], level=None, rows=names, columns=names, values=[[*r] for r in shares])
+        for group in result["data"]["groups"]
+        if (shares := group["coverage"])
+    ] or None
+
+
+def grid(matrix: Matrix) -> Table:
+    """A matrix as people read it."""
+    title = ", ".join(filter(None, (matrix["name"].replace("_", " "), place_heading(matrix))))
+    rows = [
+        {"": name, **dict(zip(matrix["columns"], values, strict=True))}
+        for name, values in zip(matrix["rows"], matrix["values"], strict=True)
+    ]
+    return Table(title, ("", *matrix["columns"]), rows)
+
+
+def _source(result: Result, name: str) -> Any:
+    if LAYOUTS[name][1] is MATRIX:
+        return matrices(result, name)
+    return result["data"]["icc"] if name == "icc" else result.get(name)
+
+
+def _rows(result: Result, name: str) -> Sequence[Row] | None:
+    source, columns = _source(result, name), LAYOUTS[name][1]
+    if source is None:
+        return None
+    if columns is MATRIX:
+        return [entry for matrix in source for entry in _entries(matrix)]
+    if isinstance(source, dict):
+        return [dict(zip(columns, item, strict=True)) for item in source.items()]
+    if name == "paths":
+        return [row | {"path": " → ".join(row["path"])} for row in source]
+    return source
+
+
+def _entries(matrix: Matrix) -> Iterable[Row]:
+    shared = {"name": matrix["name"], "group": matrix["group"], "level": matrix["level"]}
+    for row, values in zip(matrix["rows"], matrix["values"], strict=True):
+        for column, value in zip(matrix["columns"], values, strict=True):
+            yield shared | {"row": row, "column": column, "value": value}
