@@ -1,0 +1,109 @@
+"""A table or view in PostgreSQL or SQLite, read through the database's cursor."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+import sqlalchemy as sql
+
+from estimation.errors import DataError
+from party_node.sources.cells import Notation
+from party_node.sources.declarations import Source
+from party_node.sources.files import file_stamp
+from party_node.sources.reader import Batch, Reader, batch_rows, numbered, series_of
+
+_CONNECT_SECONDS = 10
+_FRESH_SECONDS = 600
+_PYTHON_CELL_COST = 4
+"""A fetched cell is a Python object, several times the size of a number in an array."""
+
+
+class DatabaseReader(Reader):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._table = _quoted(source.table or "")
+        self._schema = _quoted(source.schema) if source.schema else None
+        with _connect(source) as connection:
+            catalog = sql.inspect(connection)
+            if not catalog.has_table(self._table, self._schema):
+                raise DataError("source-not-found", f"The database has no {source}. Check `table` and `schema`.")
+            columns = catalog.get_columns(self._table, self._schema)
+            self._order = catalog.get_pk_constraint(self._table, self._schema)["constrained_columns"]
+        self._stored_names = [column["name"] for column in columns]
+        comments = [column.get("comment") for column in columns]
+        super().__init__(self._stored_names, Notation.given(source.decimal), comments)
+
+    def batches(self, positions: Sequence[int], limit: int | None = None) -> Iterator[Batch]:
+        return numbered(self._frames([self._stored_names[position] for position in positions], limit))
+
+    def _frames(self, names: Sequence[str], limit: int | None) -> Iterator[pl.DataFrame]:
+        query = (
+            sql.select(*(sql.column(_quoted(name)) for name in names))
+            .select_from(sql.table(self._table, schema=self._schema))
+            .order_by(*(sql.column(_quoted(name)) for name in self._order))
+            .limit(limit)
+        )
+        size = batch_rows(len(names) * _PYTHON_CELL_COST)
+        with _connect(self._source) as connection:
+            for rows in connection.execution_options(yield_per=size).execute(query).partitions(size):
+                yield pl.DataFrame(dict(zip(names, map(series_of, zip(*rows, strict=True)), strict=True)))
+
+
+def database_stamp(source: Source) -> str:
+    if path := _sqlite_path(source):
+        log = path.with_name(f"{path.name}-wal")
+        return file_stamp(path) + (file_stamp(log) if log.exists() and log.stat().st_size else "")
+    # The snapshot moves with every write to the server, so it covers whatever a view reads, without a scan or any
+    # privilege. The clock covers what changes with no write here: foreign tables, and views that use the date.
+    with _connect(source) as connection:
+        return f"{connection.scalar(sql.text('SELECT pg_current_snapshot()::text'))}/{time.time() // _FRESH_SECONDS}"
+
+
+def _quoted(name: str) -> sql.quoted_name:
+    return sql.quoted_name(name, quote=True)
+
+
+def _url(source: Source) -> sql.URL:
+    try:
+        url = sql.make_url(source.url or "")
+    except (sql.exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres", "sqlite"):
+        raise DataError("bad-source-setting", "`url` must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE.")
+    return url
+
+
+def _sqlite_path(source: Source) -> Path | None:
+    if source.path:
+        return source.path
+    url = _url(source)
+    return Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+
+
+def _engine(source: Source) -> sql.Engine:
+    """An engine that can only read."""
+    if path := _sqlite_path(source):
+        file_stamp(path)  # names a missing file
+        address = f"{path.absolute().as_uri()}?mode=ro"
+        return sql.create_engine(
+            "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=sql.NullPool
+        )
+    url = _url(source)
+    url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": str(_CONNECT_SECONDS), **url.query})
+    return sql.create_engine(url, poolclass=sql.NullPool, execution_options={"postgresql_readonly": True})
+
+
+@contextmanager
+def _connect(source: Source) -> Iterator[sql.Connection]:
+    try:
+        connection = _engine(source).connect()
+    except sql.exc.DBAPIError:
+        raise DataError(
+            "database-unreachable",
+            f"Cannot connect to the database of {source}. Check that it runs, and the address and account in `url`.",
+        ) from None
+    with connection:
+        yield connection

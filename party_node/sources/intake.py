@@ -1,0 +1,123 @@
+"""One pass over a source, which sorts the wanted columns into numbers, labels, keys and problems."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from estimation.arrays import Bools, Ints
+from estimation.data.table import Table
+from estimation.errors import DataError
+from party_node.sources import cells
+from party_node.sources.declarations import Column
+from party_node.sources.labelling import LabelCoder
+from party_node.sources.matrix import MatrixWriter
+from party_node.sources.reader import Batch, Reader, plain_name
+
+Converted = TypeVar("Converted")
+Problems = dict[str, DataError]
+
+
+class Intake:
+    """Reads on after a fault, keeping the first one of each column in each role."""
+
+    def __init__(self, reader: Reader, columns: Sequence[Column], key: str | None, spool: Path | None) -> None:
+        self.not_numbers: Problems = {}
+        self.not_labels: Problems = {}
+        self.not_keys: Problems = {}
+        self._reader = reader
+        self._numeric = self._find((column for column in columns if column.type != "text"), self.not_numbers)
+        self._labelled = self._find((column for column in columns if column.type != "number"), self.not_labels)
+        self._keyed = self._find([Column(key, key, "text")] if key is not None else [], self.not_keys)
+        self._positions = sorted({*self._numeric.values(), *self._labelled.values(), *self._keyed.values()})
+        self._matrix = MatrixWriter(spool)
+        self._coders = {column.name: LabelCoder(column.missing, reader.notation) for column in self._labelled}
+        self._codes: dict[str, list[Ints]] = defaultdict(lambda: [np.empty(0, dtype=np.int32)])
+        self._keys = [pl.Series(dtype=pl.String)]
+        self._key_places: list[Ints] = []
+
+    def run(self) -> tuple[Table, pl.Series | None]:
+        for batch in self._reader.batches(self._positions) if self._positions else ():
+            self._take(batch)
+        names = tuple(column.name for column in self._numeric)
+        labels = {column.name: self._coders[column.name].finish(self._codes[column.name]) for column in self._labelled}
+        return Table(names, self._matrix.finish(names), labels), self._unique_keys()
+
+    def _find(self, columns: Iterable[Column], problems: Problems) -> dict[Column, int]:
+        found = {}
+        for column in columns:
+            local = plain_name(column.local)
+            count = self._reader.names.count(local) if local else 0
+            if count == 1:
+                found[column] = self._reader.names.index(local)
+            elif count:
+                message = f"{count} columns are named {local}. Rename all but one."
+                problems[column.name] = DataError("duplicate-column", message, column.name)
+            else:
+                message = f"The data has no column {local}.{self._reader.advice}"
+                problems[column.name] = DataError("unknown-variable", message, column.name)
+        return found
+
+    def _take(self, batch: Batch) -> None:
+        notation = self._reader.notation
+        batch = self._people(batch)
+        convert = partial(self._convert, batch)
+        numbers = convert(self._numeric, self.not_numbers, lambda c, held: cells.numbers(held, c.missing, notation))
+        self._matrix.append(len(batch.places), numbers)
+        for name, codes in convert(
+            self._labelled, self.not_labels, lambda c, held: self._coders[c.name].code(held)
+        ).items():
+            self._codes[name].append(codes)
+        for keys in convert(self._keyed, self.not_keys, lambda _, held: cells.keys(held, notation)).values():
+            self._keys.append(keys)
+            self._key_places.append(batch.places)
+
+    def _people(self, batch: Batch) -> Batch:
+        """Without the blank rows. A row blank only in the columns read is a person, unless that includes the key."""
+        if not self._keyed and len(self._positions) < sum(map(bool, self._reader.names)):
+            return batch
+        blank: Bools = np.ones(len(batch.places), dtype=bool)
+        for column in batch.columns:
+            blank &= cells.blank(column, self._reader.notation)
+            if not blank.any():
+                return batch
+        return Batch([column.filter(~blank) for column in batch.columns], batch.places[~blank])
+
+    def _convert(
+        self,
+        batch: Batch,
+        columns: dict[Column, int],
+        problems: Problems,
+        convert: Callable[[Column, pl.Series], Converted],
+    ) -> dict[str, Converted]:
+        """Moves each column that fails from `columns` to `problems`."""
+        held = dict(zip(self._positions, batch.columns, strict=True))
+        converted = {}
+        for column, position in list(columns.items()):
+            try:
+                converted[column.name] = convert(column, held[position])
+            except cells.CellError as error:
+                place = f"{self._reader.unit} {batch.places[error.row]}"
+                message = f"Column {column.local}: the cell in {place} {error.fault}"
+                problems[column.name] = DataError(error.code, message, column.name)
+                del columns[column]
+        return converted
+
+    def _unique_keys(self) -> pl.Series | None:
+        if not self._keyed:
+            return None
+        (column,) = self._keyed
+        keys = pl.concat(self._keys).alias(column.name)
+        if keys.n_unique() == len(keys):
+            return keys
+        repeated = keys[(~keys.is_first_distinct()).arg_true()[0]]
+        first, second = np.concatenate(self._key_places)[(keys == repeated).arg_true().to_numpy()[:2]]
+        message = (
+            f"Column {column.local}: {self._reader.unit}s {first} and {second} have the same key. Keys must differ."
+        )
+        self.not_keys[column.name] = DataError("duplicate-key", message, column.name)
+        return None

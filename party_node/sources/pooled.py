@@ -1,0 +1,91 @@
+"""The columns of one model from one table, for a fit without a federation."""
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from estimation.arrays import Floats
+from estimation.data.table import Table
+from estimation.errors import DataError
+from party_node.sources.declarations import Code, Column, ColumnType, Frame, Source
+from party_node.sources.formats import read
+from party_node.sources.frames import FrameReader
+from party_node.sources.intake import Intake
+from party_node.sources.reader import Reader, plain_name
+
+MissingCodes = Sequence[Code] | Mapping[str, Sequence[Code]]
+
+
+def read_table(
+    data: str | os.PathLike[str] | Source | Frame,
+    numbers: Sequence[str],
+    labels: Sequence[str] = (),
+    missing: MissingCodes = (),
+) -> Table:
+    """Raises the first problem. `missing` holds the codes of all columns, or of each by name.
+
+    The table's columns are in no set order, and may share the memory of a frame.
+    """
+    if isinstance(data, str | os.PathLike):
+        data = Source(Path(data).expanduser())
+    elif not isinstance(data, Source) and not all(hasattr(type(data), part) for part in ("columns", "to_numpy")):
+        raise DataError(
+            "unknown-format", f"Data is a path, or a pandas or polars DataFrame; not {type(data).__name__}."
+        )
+    columns = _declare(numbers, "number", missing), _declare(labels, "text", missing)
+    return read(data, lambda reader: _table(reader, *columns))
+
+
+def _declare(names: Sequence[str], kind: ColumnType, missing: MissingCodes) -> list[Column]:
+    return [
+        Column(name, name, kind, tuple(missing.get(name, ()) if isinstance(missing, Mapping) else missing))
+        for name in dict.fromkeys(names)
+    ]
+
+
+def _table(reader: Reader, numbers: Sequence[Column], labels: Sequence[Column]) -> Table:
+    _check_names(reader, [column.name for column in (*numbers, *labels)])
+    if isinstance(reader, FrameReader) and (direct := _as_stored(reader, numbers)):
+        return Table(direct.names, direct.values, _take(reader, labels).labels)
+    return _take(reader, [*numbers, *labels])
+
+
+def _take(reader: Reader, columns: Sequence[Column]) -> Table:
+    intake = Intake(reader, columns, key=None, spool=None)
+    table, _ = intake.run()
+    for problem in (intake.not_numbers | intake.not_labels).values():
+        raise problem
+    return table
+
+
+def _check_names(reader: Reader, wanted: Sequence[str]) -> None:
+    """Only here are other names suggested: at a node, a file without a header would put cells into the message."""
+    absent = [name for name in wanted if plain_name(name) not in reader.names]
+    if not absent:
+        return
+    unused = {name.casefold(): name for name in reader.names if name and name not in wanted}
+    described = []
+    for name in absent:
+        near = " or ".join(unused[match] for match in difflib.get_close_matches(name.casefold(), unused, n=2))
+        described.append(f"{name} (did you mean {near}?)" if near else name)
+    raise DataError("unknown-variable", f"The data has no column {', '.join(described)}.{reader.advice}", absent[0])
+
+
+def _as_stored(reader: FrameReader, columns: Sequence[Column]) -> Table | None:
+    """The frame's own numbers, if they need neither cleaning nor a complaint."""
+    if not columns or any(column.missing or reader.names.count(column.local) != 1 for column in columns):
+        return None
+    names = sorted((column.name for column in columns), key=reader.names.index)
+    values = reader.matrix([reader.names.index(name) for name in names])
+    return Table(tuple(names), values) if values is not None and _is_clean(values) else None
+
+
+def _is_clean(values: Floats) -> bool:
+    """No infinity and no blank row."""
+    with np.errstate(all="ignore"):
+        if np.isfinite(values.sum()):
+            return True
+    return not np.isinf(values).any() and not np.isnan(values[np.isnan(values[:, 0])]).all(axis=1).any()
