@@ -23,11 +23,12 @@ HEADINGS = {
     "mc_upper": "mc.upper",
     "std_all": "Std.all",
 }
-"""lavaan's column headings, for the tables that have an estimate."""
+"""lavaan's column headings, for tables of estimates. A matrix, whose first heading is blank, keeps its own."""
 
 
 def headings(table: Table) -> list[str]:
-    return [HEADINGS.get(name, name) if "z" in table.columns or "parameter" in table.columns else name for name in table.columns]
+    renamed = HEADINGS if "est" in table.columns and "" not in table.columns else {}
+    return [renamed.get(name, name) for name in table.columns]
 
 
 def parameter_sections(result: Result) -> dict[str, list[Table]]:
@@ -55,7 +56,7 @@ def further_tables(result: Result) -> Iterator[Table]:
         if name in ("coverage", "residuals", "matrices"):
             yield from (grid(matrix) for matrix in matrices(result, name) or () if matrix["rows"] and matrix["columns"])
             continue
-        table = result_table(result, name).without("std_lv", "std_all_se")
+        table = result_table(result, name).compact("std_lv", "std_all_se")
         if name == "modification_indices" and len(table.rows) > LARGEST_INDICES:
             largest = sorted(table.rows, key=lambda row: -row["mi"])[:LARGEST_INDICES]
             table = replace(table, title=f"{table.title}, the {LARGEST_INDICES} largest", rows=largest)

@@ -65,6 +65,11 @@ def headline(result: Result) -> str:
     return f"The fit did NOT converge ({method['status']} after {iterations}). Do not rely on these estimates."
 
 
+def verdict(check: Check) -> str:
+    at_fault = printable(", ".join(check["unidentified"]))
+    return "The model is identified." if check["identified"] else f"The model is NOT identified. At fault: {at_fault}."
+
+
 def panels(result: Result) -> list[Panel]:
     federation = [_federation(result["federation"])] if result["federation"] else []
     measures = [_measures(result, title, labels) for title, labels in MEASURES.items()]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from estimation.result import Check, Comparison, Notice, Result, ResultSet
 from reporting.estimates import further_tables, headings, parameter_sections
-from reporting.overview import Panel, check_panel, headline, panels
+from reporting.overview import Panel, check_panel, headline, panels, verdict
 from reporting.tables import Table, check_table, comparison_table
 from reporting.wording import printable
 
@@ -31,14 +31,12 @@ def set_summary(results: ResultSet) -> str:
 
 
 def comparison_summary(comparison: Comparison) -> str:
-    return _joined([table_text(comparison_table(comparison).without()), warnings_text(comparison["warnings"])])
+    return _joined([table_text(comparison_table(comparison).compact()), warnings_text(comparison["warnings"])])
 
 
 def check_summary(check: Check) -> str:
-    at_fault = printable(", ".join(check["unidentified"]))
-    verdict = "The model is identified." if check["identified"] else f"The model is NOT identified: {at_fault}"
-    parameters = table_text(check_table(check).without())
-    return _joined([verdict, warnings_text(check["warnings"]), _panel(check_panel(check)), parameters])
+    parameters = table_text(check_table(check).compact())
+    return _joined([verdict(check), warnings_text(check["warnings"]), _panel(check_panel(check)), parameters])
 
 
 def warnings_text(warnings: Sequence[Notice]) -> str:
@@ -51,7 +49,7 @@ def table_text(table: Table, first_width: int = 0, least_width: int = 0) -> str:
     lines = [[printable(name) for name in headings(table)], *table.cells()]
     widths = [max(least_width, *map(len, column)) for column in zip(*lines, strict=True)]
     widths[0] = max(widths[0], first_width)
-    aligns = [str.rjust if table.is_numeric(column) else str.ljust for column in table.columns]
+    aligns = [str.rjust if numeric else str.ljust for numeric in table.numeric()]
     rows = (
         "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True)) for line in lines
     )

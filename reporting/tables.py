@@ -40,15 +40,14 @@ class Table:
     rows: Sequence[Row]
     warnings: Sequence[Notice] = ()
 
-    def only(self, *columns: str) -> Self:
-        """Those of these columns that hold anything."""
-        return replace(self, columns=tuple(name for name in columns if self._any(name, object)))
+    def compact(self, *unwanted: str) -> Self:
+        """Without these columns, or any that is empty."""
+        kept = (name for name in self.columns if name not in unwanted and self._any(name, object))
+        return replace(self, columns=tuple(kept))
 
-    def without(self, *columns: str) -> Self:
-        return self.only(*(name for name in self.columns if name not in columns))
-
-    def is_numeric(self, column: str) -> bool:
-        return not self._any(column, str)
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds no text."""
+        return [not self._any(column, str) for column in self.columns]
 
     def cells(self) -> list[list[str]]:
         """The rows as they are shown to people."""

@@ -1,0 +1,70 @@
+"""Path diagrams of a fitted or a checked model."""
+
+import re
+import textwrap
+import threading
+from typing import Literal, cast, get_args
+
+from estimation.errors import ModelError
+from estimation.result import Check, Result
+from reporting.diagram.figure import Holders, figures, refuse_if_too_large
+from reporting.diagram.graphs import editable, positioned
+from reporting.wording import place, printable
+
+Format = Literal["svg", "png", "dot"]
+
+PNG_DPI = 144
+PNG_MAX_INCHES = 40
+CAPTION_WIDTH = 90
+GRAPHVIZ_NAMES = re.compile(rb'<title>[^<]*</title>|(?<=<g) id="\w+"')
+"""The numbered nodes' tooltips mean nothing, and their ids would clash between two diagrams on one page."""
+
+_GRAPHVIZ = threading.Lock()  # the library keeps global state
+
+
+def parts(source: Result | Check) -> list[str]:
+    """The group labels or levels, each of which can be drawn alone. One empty name if there are neither."""
+    return list(dict.fromkeys(place(row) for row in source["parameters"] if row["op"] != ":="))
+
+
+def draw(
+    source: Result | Check,
+    format: str = "svg",
+    *,
+    standardized: bool = False,
+    part: str | None = None,
+    holders: Holders | None = None,
+) -> bytes:
+    """A panel for each group or level, or only for `part`, with the warnings below.
+
+    Variables are tinted by `holders`, which has each site's variables and by default comes from the result.
+    """
+    if format not in get_args(Format):
+        raise ModelError("unknown-format", f"A diagram's format is svg, png or dot, and not {format!r:.40}.")
+    drawn = figures(source, standardized, holders or _holders(source))
+    shown = [figure for figure in drawn if part in (None, figure.part)]
+    if not shown:
+        known = ", ".join(filter(None, parts(source))) or "none"
+        raise ModelError("unknown-part", f"There is no group or level {part!r:.60}. The model has {known}.")
+    refuse_if_too_large(shown)
+    caption = _caption(source, standardized)
+    with _GRAPHVIZ:
+        if format == "dot":
+            return editable(shown, caption).string().encode()
+        graph = positioned(shown, caption)
+        if format == "png":
+            graph.graph_attr.update(dpi=PNG_DPI, size=PNG_MAX_INCHES)
+        picture = graph.draw(format=format, prog="nop2")
+    return GRAPHVIZ_NAMES.sub(b"", picture) if format == "svg" else picture
+
+
+def _holders(source: Result | Check) -> Holders:
+    federation = cast(Result, source).get("federation")
+    return {node["node"]: node["variables"] for node in federation["nodes"]} if federation else {}
+
+
+def _caption(source: Result | Check, standardized: bool) -> list[str]:
+    estimates = "Standardized estimates. " if standardized else "Unstandardized estimates. "
+    notes = [f"{estimates if 'fit' in source else ''}Broken lines are fixed parameters."]
+    notes += [printable(f"Warning: {notice['message']}") for notice in source["warnings"]]
+    return [line for note in notes for line in textwrap.wrap(note, CAPTION_WIDTH, max_lines=8)]

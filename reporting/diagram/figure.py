@@ -1,0 +1,116 @@
+"""What a path diagram shows, before it has any geometry."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from estimation.data.needs import factors
+from estimation.errors import UnsupportedError
+from estimation.result import Check, CheckedParameter, Parameter, Result
+from reporting.wording import place, place_heading, printable
+
+MAX_VARIABLES = 400
+MAX_ARROWS = 2500
+NAME_WIDTH = 14
+
+Holders = Mapping[str, Sequence[str]]
+"""The variables that each site holds."""
+
+Kind = Literal["loading", "regression", "covariance", "variance", "intercept"]
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    latent: bool
+    sites: tuple[str, ...]
+
+    @property
+    def lines(self) -> list[str]:
+        """The name, wrapped after its separators where it can be."""
+        spaced = "".join(f"{letter} " if letter in "_.:" else letter for letter in printable(self.name))
+        words = textwrap.wrap(spaced, NAME_WIDTH + 1, max_lines=4, placeholder="…")
+        return [line.replace("_ ", "_").replace(". ", ".").replace(": ", ":") for line in words] or [""]
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """A variance or an intercept has one variable as both `tail` and `head`."""
+
+    kind: Kind
+    tail: str
+    head: str
+    text: str
+    fixed: bool
+
+    @property
+    def two_headed(self) -> bool:
+        return self.kind in ("covariance", "variance")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One group or level."""
+
+    part: str
+    title: str
+    variables: list[Variable]
+    arrows: list[Arrow]
+
+
+def figures(source: Result | Check, standardized: bool, holders: Holders) -> list[Figure]:
+    blocks: dict[str, list[Any]] = {}
+    for row in source["parameters"]:
+        if row["op"] != ":=":
+            blocks.setdefault(place(row), []).append(row)
+    return [_figure(rows, standardized, holders) for rows in blocks.values()]
+
+
+def refuse_if_too_large(shown: Sequence[Figure]) -> None:
+    variables, arrows = sum(len(each.variables) for each in shown), sum(len(each.arrows) for each in shown)
+    if variables > MAX_VARIABLES or arrows > MAX_ARROWS:
+        raise UnsupportedError(
+            "diagram-too-large",
+            f"A diagram has at most {MAX_VARIABLES} variables and {MAX_ARROWS} arrows, but this one needs {variables} "
+            f"and {arrows}. {'Draw one group or level at a time' if len(shown) > 1 else 'Use the tables'}.",
+        )
+
+
+def _figure(rows: Sequence[Parameter | CheckedParameter], standardized: bool, holders: Holders) -> Figure:
+    latent = {row["lhs"] for row in rows if row["op"] == "=~"}
+    names = dict.fromkeys(name for row in rows for name in (row["lhs"], row["rhs"]) if name)
+    variables = [Variable(name, name in latent, () if name in latent else _sites(name, holders)) for name in names]
+    arrows = [_arrow(row, standardized) for row in rows if _is_drawn(row)]
+    return Figure(place(rows[0]), place_heading(rows[0]), variables, arrows)
+
+
+def _sites(variable: str, holders: Holders) -> tuple[str, ...]:
+    return tuple(site for site, held in holders.items() if all(column in held for column in factors(variable)))
+
+
+def _is_drawn(row: Mapping[str, Any]) -> bool:
+    """A parameter that is fixed to zero is the absence of an arrow."""
+    return row["free"] or row.get("est", row.get("value")) != 0
+
+
+def _arrow(row: Parameter | CheckedParameter, standardized: bool) -> Arrow:
+    left, right = row["lhs"], row["rhs"]
+    ends: dict[str, tuple[Kind, str, str]] = {
+        "=~": ("loading", left, right),
+        "~": ("regression", right, left),
+        "~~": ("variance" if left == right else "covariance", left, right),
+        "~1": ("intercept", left, left),
+    }
+    return Arrow(*ends[row["op"]], _text(row, standardized), fixed=not row["free"])
+
+
+def _text(row: Mapping[str, Any], standardized: bool) -> str:
+    if "est" not in row:
+        label = textwrap.shorten(printable(row["label"] or ""), NAME_WIDTH, placeholder="…")
+        return label if row["value"] is None else f"{row['value']:g}"
+    value = row["std_all" if standardized else "est"]
+    if value is None:
+        return ""
+    in_own_units = not standardized and value != 0 and (abs(value) >= 1e4 or max(abs(value), row["se"] or 0) < 0.005)
+    return f"{value:.2g}" if in_own_units else f"{value:z.2f}"
