@@ -12,6 +12,8 @@ from party_node.sources.declarations import Code
 NOT_AVAILABLE = "NA"
 _UNDECODED = "\ufffd"
 _TRUTH = {"true": "TRUE", "True": "TRUE", "false": "FALSE", "False": "FALSE"}
+_SPREADSHEET_ERROR = r"^#(N/A|NAME\?|[A-Z/0]+!)$"
+_TWO_LETTER_CODE = r"^[A-Z]{2}$"
 _THOUSANDS_OR_DECIMAL = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -45,8 +47,9 @@ class CellError(Exception):
         self.fault = fault
 
 
-def evident_decimal(cells: pl.Series) -> str | None:
+def evident_decimal(sample: Sequence[str]) -> str | None:
     """The mark in most of the cells that can only be decimal fractions."""
+    cells = pl.Series(sample, dtype=pl.String).str.strip_chars()
     telling = cells.filter(~cells.str.contains(_THOUSANDS_OR_DECIMAL))
     points, commas = (telling.str.contains(rf"^[+-]?\d*[{mark}]\d+([eE][+-]?\d+)?$").sum() for mark in ".,")
     return None if points == commas else "." if points > commas else ","
@@ -69,10 +72,16 @@ def numbers(cells: pl.Series, missing: Sequence[Code], notation: Notation) -> Fl
 def labels(cells: pl.Series, missing: Sequence[Code], notation: Notation) -> pl.Series:
     """Text that is the same whichever format stored the value, with null where a cell is missing."""
     text = cells.cast(pl.String) if cells.dtype.is_integer() else _spell(cells, notation)
-    if not missing:
-        return text
-    coded = text.cast(pl.Float64, strict=False).is_in(_numeric_codes(missing).implode())
-    return text.set(coded | text.is_in(_text_codes(missing)), None)
+    if missing:
+        coded = text.cast(pl.Float64, strict=False).is_in(_numeric_codes(missing).implode())
+        text = text.set(coded | text.is_in(_text_codes(missing)), None)
+    if notation.untyped and cells.dtype == pl.String:
+        fault = "is a spreadsheet's error value. Correct it, or declare it as a `missing` code."
+        _refuse(text.str.contains(_SPREADSHEET_ERROR), "error-value", fault)
+        if NOT_AVAILABLE not in missing and text.str.contains(_TWO_LETTER_CODE).mean() == 1:
+            fault = "may be missing, or a two-letter code like the others. Declare it as a `missing` code or rename it."
+            _refuse(cells.str.strip_chars() == NOT_AVAILABLE, "ambiguous-label", fault)
+    return text
 
 
 def keys(cells: pl.Series, notation: Notation) -> pl.Series:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import sqlalchemy as sql
@@ -40,7 +41,7 @@ class DatabaseReader(Reader):
         return numbered(self._frames([self._stored_names[position] for position in positions], limit))
 
     def _frames(self, names: Sequence[str], limit: int | None) -> Iterator[pl.DataFrame]:
-        query = (
+        query: sql.Select[Any] = (
             sql.select(*(sql.column(_quoted(name)) for name in names))
             .select_from(sql.table(self._table, schema=self._schema))
             .order_by(*(sql.column(_quoted(name)) for name in self._order))
@@ -49,7 +50,8 @@ class DatabaseReader(Reader):
         size = batch_rows(len(names) * _PYTHON_CELL_COST)
         with _connect(self._source) as connection:
             for rows in connection.execution_options(yield_per=size).execute(query).partitions(size):
-                yield pl.DataFrame(dict(zip(names, map(series_of, zip(*rows, strict=True)), strict=True)))
+                columns = zip(names, zip(*rows, strict=True), strict=True)
+                yield pl.DataFrame({name: series_of(cells, self.notation) for name, cells in columns})
 
 
 def database_stamp(source: Source) -> str:

@@ -1,5 +1,6 @@
 """CSV and TSV files, read in blocks of lines."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from party_node.sources.declarations import Source
 from party_node.sources.dialect import find_dialect, is_blank, records
 from party_node.sources.header import SEARCHED_ROWS
 from party_node.sources.reader import Batch, Reader
+from party_node.sources.totals import LAST_ROWS, refuse_captioned_totals
 
 BLOCK_CHARACTERS = 1 << 23
 _SAMPLE_BYTES = 1 << 20
@@ -33,6 +35,7 @@ class DelimitedReader(Reader):
 
     def batches(self, positions: Sequence[int], limit: int | None = None) -> Iterator[Batch]:
         above = self._dialect.header_end
+        last: deque[str] = deque(maxlen=LAST_ROWS)
         with self._open(above) as file:
             while lines := list(islice(file, limit)) if limit else file.readlines(BLOCK_CHARACTERS):
                 regular = self._is_regular(lines)
@@ -42,6 +45,8 @@ class DelimitedReader(Reader):
                 yield batch
                 if limit:
                     return
+                last.extend(lines[-LAST_ROWS:])
+        refuse_captioned_totals([row for _, row in records(last, self._dialect.separator) if not is_blank(row)])
 
     def _open(self, skipped_lines: int) -> TextIO:
         # What cannot be decoded is marked, and refused only in a column that is used.
@@ -79,6 +84,8 @@ class DelimitedReader(Reader):
         """Record by record, reading on into `rest` if the last one has a line break inside quotes."""
         rows, places, done = [], [], 0
         for end, row in records(chain(lines, rest), self._dialect.separator):
+            if end > done + 1:
+                self._check_quotes(row, above + done + 1)
             if not is_blank(row):
                 self._check_width(row, above + done + 1)
                 rows.append(row)
@@ -87,6 +94,12 @@ class DelimitedReader(Reader):
                 break
         columns = [pl.Series([row[position] or None for row in rows], dtype=pl.String) for position in positions]
         return Batch(columns, np.array(places, dtype=np.int64)), above + done
+
+    def _check_quotes(self, row: Sequence[str], line: int) -> None:
+        """A quote left open takes in the rows below it, as lines of one cell."""
+        inner_lines = (inner for cell in row for inner in cell.split("\n")[1:])
+        if any(inner.count(self._dialect.separator) >= max(self._named_width - 1, 1) for inner in inner_lines):
+            raise DataError("open-quote", f"A quote in line {line} of {self._path} is not closed in its row. Close it.")
 
     def _check_width(self, row: Sequence[str], line: int) -> None:
         if len(row) < self._named_width or not is_blank(row[len(self.names) :]):

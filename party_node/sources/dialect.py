@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 from statistics import mode
 
-import polars as pl
-
 from estimation.errors import DataError
 from party_node.sources.cells import Notation, evident_decimal
 from party_node.sources.declarations import Source
@@ -25,9 +23,9 @@ class Dialect:
     notation: Notation
 
 
-def records(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+def records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each record, after the number of lines read up to its end."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return ((reader.line_num, row) for row in reader)
 
 
@@ -70,6 +68,6 @@ def _has_row_names(names: Sequence[str], body: Sequence[Sequence[str]], lines: S
 def _notation(body: Sequence[Sequence[str]], separator: str, declared: str | None) -> Notation:
     if declared:
         return Notation.given(declared, untyped=True)
-    cells = pl.Series([cell for row in body for cell in row], dtype=pl.String).str.strip_chars()
+    cells = [cell for row in body for cell in row]
     # Semicolons are the custom where 1.234 is over a thousand, so there the point cannot be assumed.
     return Notation(evident_decimal(cells) or (None if separator == ";" else "."), untyped=True)

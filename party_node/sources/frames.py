@@ -40,7 +40,7 @@ def _column(frame: Any, position: int) -> pl.Series:
     cells = frame.iloc[:, position]
     if _is_plain_number(cells.dtype):
         return pl.Series(cells.to_numpy())
-    return series_of(cells.astype(object).where(cells.notna(), None).tolist())
+    return series_of(cells.astype(object).where(cells.notna(), None).tolist(), Notation())
 
 
 def _is_plain_number(dtype: object) -> bool:

@@ -17,6 +17,7 @@ from party_node.sources.declarations import Column
 from party_node.sources.labelling import LabelCoder
 from party_node.sources.matrix import MatrixWriter
 from party_node.sources.reader import Batch, Reader, plain_name
+from party_node.sources.totals import refuse_sums
 
 Converted = TypeVar("Converted")
 Problems = dict[str, DataError]
@@ -45,7 +46,10 @@ class Intake:
             self._take(batch)
         names = tuple(column.name for column in self._numeric)
         labels = {column.name: self._coders[column.name].finish(self._codes[column.name]) for column in self._labelled}
-        return Table(names, self._matrix.finish(names), labels), self._unique_keys()
+        values = self._matrix.finish(names)
+        if self._reader.notation.untyped:
+            refuse_sums(values)
+        return Table(names, values, labels), self._unique_keys()
 
     def _find(self, columns: Iterable[Column], problems: Problems) -> dict[Column, int]:
         found = {}
@@ -58,7 +62,9 @@ class Intake:
                 message = f"{count} columns are named {local}. Rename all but one."
                 problems[column.name] = DataError("duplicate-column", message, column.name)
             else:
-                message = f"The data has no column {local}.{self._reader.advice}"
+                alike = [name for name in self._reader.names if name and name.casefold() == local.casefold()]
+                advice = f" It has {alike[0]}: upper and lower case differ." if alike else self._reader.advice
+                message = f"The data has no column {local}.{advice}"
                 problems[column.name] = DataError("unknown-variable", message, column.name)
         return found
 

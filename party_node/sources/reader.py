@@ -1,9 +1,11 @@
 """What every kind of source provides."""
 
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -54,9 +56,17 @@ def numbered(frames: Iterable[pl.DataFrame]) -> Iterator[Batch]:
         first += frame.height
 
 
-def series_of(cells: Sequence[object]) -> pl.Series:
+def series_of(cells: Sequence[object], notation: Notation) -> pl.Series:
     """Python values as a column. Where their types are mixed each is written out, so that none is coerced or lost."""
     kinds = set(map(type, cells)) - {type(None)}
     if len(kinds) == 1 and kinds <= {float, int, bool, str, bytes}:
         return pl.Series(cells)
-    return pl.Series([None if cell is None else str(cell) for cell in cells], dtype=pl.String)
+    return pl.Series([None if cell is None else _write(cell, notation) for cell in cells], dtype=pl.String)
+
+
+def _write(cell: object, notation: Notation) -> str:
+    """A number takes the decimal mark of the text around it."""
+    if not isinstance(cell, float | Decimal):
+        return str(cell)
+    digits = re.sub(r"(\.\d+?)0+$", r"\1", f"{cell:f}") if isinstance(cell, Decimal) else str(cell)
+    return digits.replace(".", notation.decimal or ".")

@@ -1,8 +1,9 @@
 """SPSS, Stata and SAS files. The library turns each format's own missing codes into nulls."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyreadstat
 
@@ -10,7 +11,7 @@ from party_node.sources.cells import Notation
 from party_node.sources.declarations import Source
 from party_node.sources.reader import Batch, Reader, batch_rows, numbered
 
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
     ".sav": pyreadstat.read_sav,
     ".zsav": pyreadstat.read_sav,
     ".dta": pyreadstat.read_dta,
