@@ -31,3 +31,12 @@ class Link(Protocol):
     def receive(self, awaited: str) -> Envelope:
         """Flush, then wait for the next envelope from anyone; but for an upload, only from `awaited`."""
         ...
+
+
+class RelayLink(Link, Protocol):
+    """The coordinator's link, which also carries the envelopes that go from node to node."""
+
+    @property
+    def traffic(self) -> tuple[int, int]:
+        """How many envelopes the attempt has had so far, and the bytes of their bodies."""
+        ...

@@ -17,11 +17,13 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
     "no-consent-linking": (RefusedError, "The custodian of {node} does not allow its rows to be linked."),
     "no-consent-missingness": (
         RefusedError,
-        "FIML on linked rows tells peers which cells are missing, which the custodian of {node} does not allow. Use listwise deletion.",
+        "FIML on linked rows tells peers which cells are missing, which the custodian of {node} does not allow. "
+        "Use listwise deletion.",
     ),
     "not-shareable": (
         RefusedError,
-        "{node} holds {subject} for rows that it shares with a node that lacks it. Its custodian must mark it shareable.",
+        "{node} holds {subject} for rows that it shares with a node that lacks it. "
+        "Its custodian must mark it shareable.",
     ),
     "rejected": (RefusedError, "The custodian of {node} rejected the job."),
     "hold-expired": (RefusedError, "The custodian of {node} did not decide in time. Ask them, then submit again."),
@@ -41,7 +43,8 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
     "too-many-groups": (DataError, "{subject} has too many different values at {node} to be a grouping column."),
     "varies-within-cluster": (
         DataError,
-        "{subject} is only in level 2, but varies within a cluster at {node}. Add it to level 1, or use its cluster mean.",
+        "{subject} is only in level 2, but varies within a cluster at {node}. "
+        "Add it to level 1, or use its cluster mean.",
     ),
     "labels-disagree": (
         DataError,

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from estimation.arrays import Ints
 
-Digests = NDArray[np.uint64]
+Words = NDArray[np.uint64]
+Digests = Words
 """128-bit values, as rows of two little-endian words."""
 
 

@@ -51,7 +51,8 @@ def cluster_rows(table: Table, variables: Sequence[str], people: Sequence[People
                 name = variables[int(varies.argmax())]
                 raise DataError(
                     "varies-within-cluster",
-                    f"{name} is only in level 2, but varies within a cluster. Add it to level 1, or use its cluster mean.",
+                    f"{name} is only in level 2, but varies within a cluster. "
+                    "Add it to level 1, or use its cluster mean.",
                     name,
                 )
     return chosen

@@ -153,7 +153,7 @@ class _AtPoint(_Gram, frozen=True, kw_only=True):
 
     @property
     def _to_cholesky(self) -> Floats:
-        """Turns whitened rows to the Cholesky factor's axes. Machines may disagree on eigenvectors, but not on these."""
+        """Turns whitened rows to the Cholesky factor's axes, on which machines agree. On eigenvectors they may not."""
         return self.point.whitening[0] @ np.linalg.cholesky(self.point.reference)
 
     def _weighted(self, units: Units, rows: Rows, step: int) -> Iterator[tuple[Weights, Chunk, Floats]]:

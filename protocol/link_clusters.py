@@ -1,0 +1,69 @@
+"""A node's clusters after linkage, and the people who are left in them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from estimation.arrays import Bools, Ints
+from estimation.data.clusters import Clusters, cluster_rows, headcount
+from estimation.data.people import usable_rows
+from protocol.link_people import LinkedPeople
+from protocol.messages import Holders, Note
+from protocol.segments import agree, find_segments
+from protocol.session import Session
+from protocol.tokens import Digests, hash_keys
+
+
+@dataclass(frozen=True, repr=False)
+class LinkedClusters:
+    holders: Holders
+    seed: bytes | None
+    clusters: Clusters
+
+
+def link_clusters(
+    session: Session, token_key: bytes, parts: Sequence[LinkedPeople]
+) -> tuple[list[LinkedPeople], list[LinkedClusters]]:
+    parts, digests, usable, rows = _own_clusters(session, parts)
+    counted = headcount([part.people for part in parts], len(digests))
+    segments = find_segments(session, True, token_key, lambda: digests, usable)
+    agreements = agree(
+        session,
+        True,
+        segments,
+        lambda segment, _: Note(segment.holders, segment.digest, headcount=counted[segment.units]),
+    )
+    linked, kept = [], np.zeros(len(digests), bool)
+    for agreement in agreements:
+        holders, number = agreement.segment.holders, agreement.segment.units
+        size = np.array([counted[number], *(note.headcount for note in agreement.notes.values())]).sum(axis=0)
+        variables = session.roster.supplies(holders, True)[session.name]
+        linked.append(
+            LinkedClusters(
+                holders, agreement.seed, Clusters(number, size, rows[number], variables, holders[0] == session.name)
+            )
+        )
+        kept[number] = True
+    return [replace(part, people=part.people.take(kept[part.people.cluster])) for part in parts], linked
+
+
+def _own_clusters(session: Session, parts: Sequence[LinkedPeople]) -> tuple[list[LinkedPeople], Digests, Bools, Ints]:
+    """The people with their clusters numbered, then each cluster's digest, whether it is usable, and a row of it."""
+    table, keys = session.dataset.table, session.dataset.keys
+    if keys and session.roster.offers[session.name].per_cluster:
+        return [], keys.digests, usable_rows(table, session.needs), np.arange(len(table))
+    numbers: dict[tuple[str, str], int] = {}
+    numbered = []
+    for part in parts:
+        assert part.cluster is not None
+        scope = session.roster.cluster_scope(part.holders)
+        renumber = np.array([numbers.setdefault((scope, name), len(numbers)) for name in part.cluster.names], np.intp)
+        numbered.append(replace(part, people=replace(part.people, cluster=renumber[part.cluster.codes])))
+    digests = np.empty((len(numbers), 2), np.uint64)
+    for scope in {scope for scope, _ in numbers}:
+        named = {name: number for (within, name), number in numbers.items() if within == scope}
+        digests[list(named.values())] = hash_keys(scope, named)
+    held = [name for name in session.needs.cluster_level if table.holds(name)]
+    rows = cluster_rows(table, held, [part.people for part in numbered], len(numbers))
+    return numbered, digests, np.ones(len(numbers), bool), rows

@@ -1,0 +1,81 @@
+"""A node's whole part in one attempt at a job."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from estimation.errors import FedsemError
+from protocol.channel import Channel
+from protocol.codec import violation
+from protocol.custody import Custodian, Finding
+from protocol.fixed_point import tally_term
+from protocol.identity import COORDINATOR, Identity
+from protocol.link import Link, SessionEnded
+from protocol.messages import Ask, Clear, Count, Held, Kinds, Refusal, Survey
+from protocol.refusals import REFUSALS
+from protocol.respondent import Respondent
+from protocol.session import Session
+from protocol.stake import Stake
+
+
+def take_part(
+    identity: Identity, coordinator_key: bytes, job_id: str, attempt: int, link: Link, custodian: Custodian
+) -> None:
+    """Return when the attempt ends. A failure is sent to the coordinator as a code, and raised again."""
+    channel = Channel(identity, job_id, attempt, link, {COORDINATOR: coordinator_key})
+    public_names: set[str] = set()
+    try:
+        job, digest = Session.read_job(channel)
+        public_names = {*job.needs.variables, *job.needs.columns, *job.needs.label_columns, *channel.keys}
+        _serve(Session.open(channel, custodian, job, digest))
+    except SessionEnded:
+        return
+    except Exception as error:
+        with suppress(SessionEnded):
+            channel.send(COORDINATOR, _refusal(error, public_names))
+            link.flush()
+        raise
+
+
+def _serve(session: Session) -> None:
+    stake = Stake.link(session)
+    _screen(session, stake)
+    if not session.needs.is_plain:
+        session.next_request(Survey)
+        session.answer(Kinds(tuple(stake.holding.kinds)))
+    count = session.next_request(Count)
+    if stake.is_split and not count.split:
+        raise violation("sums over split rows would not be masked")
+    counted_by_tokens = session.name in session.roster.person_linkers or session.roster.offers[session.name].per_cluster
+    people = 0 if counted_by_tokens else len(session.dataset.table)
+    session.contribute(tally_term(stake.holding.tally(count.slots), people), count.split)
+    ask = session.next_request(Ask)
+    if ask.scaling is None:
+        raise violation("the first queries came without the totals")
+    respondent = Respondent(session, stake, count.slots, ask.scaling)
+    while True:
+        session.contribute(respondent.answer(ask.queries), count.split)
+        ask = session.next_request(Ask)
+
+
+def _screen(session: Session, stake: Stake) -> None:
+    """Apply the rules, here and at every holder of shared rows, and wait for any decision."""
+    findings = session.custodian.screen(stake.release(session.roster.variables(session.name)))
+    tripped = sorted({finding.rule for finding in findings if finding.shared})
+    peers = [node for node in session.roster.nodes if node != session.name and node in stake.holders]
+    for peer, rules in session.swap("findings", dict.fromkeys(peers, tripped), list[str]).items():
+        findings += [Finding(rule, f"The rule tripped at {peer}, which shares rows with you.", True) for rule in rules]
+
+    def announce(rules: Collection[str]) -> None:
+        session.answer(Held(tuple(rules)))
+        session.channel.link.flush()
+
+    session.channel.link.flush()
+    session.custodian.clear(findings, announce)
+    session.answer(Clear())
+
+
+def _refusal(error: Exception, public_names: Collection[str]) -> Refusal:
+    """Only a listed code leaves, and only a subject that the job itself named."""
+    if not isinstance(error, FedsemError) or error.code not in REFUSALS:
+        return Refusal("node-error")
+    return Refusal(error.code, error.subject if error.subject in public_names else "")

@@ -1,0 +1,116 @@
+"""A node's part of linkage, alike for people and clusters: tokens out, segments in, and notes among holders."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from estimation.arrays import Bools, Ints
+from estimation.data.patterns import pack, runs
+from estimation.data.table import slices
+from estimation.errors import FederationError
+from protocol.codec import violation
+from protocol.masks import fresh_secret
+from protocol.messages import Holders, Note, Offered, Segments
+from protocol.session import Session
+from protocol.tokens import Digests, as_bytes, token_order, tokenize
+from protocol.uploads import UploadWriter
+
+
+@dataclass(frozen=True, repr=False)
+class Segment:
+    holders: Holders
+    units: Ints
+    """This node's rows or clusters, in the order of their tokens."""
+    digest: bytes = b""
+
+
+@dataclass(frozen=True, repr=False)
+class Agreement:
+    """A segment that all its holders have confirmed."""
+
+    segment: Segment
+    notes: dict[str, Note]
+    """From the other holders."""
+    seed: bytes | None
+    """For the masks, if this node shares the units' values."""
+
+
+def share_token_key(session: Session) -> bytes:
+    """The first linking node makes the key, and seals it to the others. Empty if this node links nothing."""
+    linkers = session.roster.cluster_linkers or session.roster.person_linkers
+    if session.name not in linkers:
+        return b""
+    session.custodian.require("linking")
+    if session.name != linkers[0]:
+        return session.hear(linkers[0], "token key", bytes)
+    key = fresh_secret()
+    for peer in linkers[1:]:
+        session.tell(peer, "token key", key)
+    session.channel.link.flush()
+    return key
+
+
+def find_segments(
+    session: Session, of_clusters: bool, key: bytes, digests: Callable[[], Digests], usable: Bools
+) -> list[Segment]:
+    """This node's usable units, by who holds them. Takes a round if any node links at this level."""
+    roster, alone = session.roster, (session.name,)
+    if session.name in roster.linkers(of_clusters):
+        return _linked_segments(session, of_clusters, tokenize(digests(), key), usable)
+    if roster.linkers(of_clusters):
+        session.answer(Offered(pack(usable[:0])))
+        session.next_request(Segments)
+    return [Segment(alone, np.flatnonzero(usable))] if roster.is_usable(alone, of_clusters) else []
+
+
+def agree(
+    session: Session, of_clusters: bool, segments: Sequence[Segment], write: Callable[[Segment, str], Note]
+) -> list[Agreement]:
+    """Confirm with each peer that both were given the same units in the same order, and pass on notes and seeds."""
+    outgoing: dict[str, list[Note]] = {}
+    seeds = {}
+    for segment in segments:
+        sharers = list(session.roster.sharers(segment.holders, of_clusters))
+        if len(sharers) > 1 and sharers[0] == session.name:
+            seeds[segment.holders] = fresh_secret()
+        for peer in segment.holders:
+            if peer != session.name:
+                seed = seeds.get(segment.holders) if peer in sharers else None
+                outgoing.setdefault(peer, []).append(replace(write(segment, peer), seed=seed))
+    notes: dict[Holders, dict[str, Note]] = {segment.holders: {} for segment in segments}
+    for peer, theirs in session.swap("clusters" if of_clusters else "people", outgoing, list[Note]).items():
+        if [(note.holders, note.tokens) for note in theirs] != [(note.holders, note.tokens) for note in outgoing[peer]]:
+            raise FederationError("rows-disagree", f"{peer} was not given the same linked rows.", peer)
+        for note in theirs:
+            notes[note.holders][peer] = note
+            if note.seed is not None:
+                seeds.setdefault(note.holders, note.seed)
+    return [Agreement(segment, notes[segment.holders], seeds.get(segment.holders)) for segment in segments]
+
+
+def _linked_segments(session: Session, of_clusters: bool, tokens: Digests, usable: Bools) -> list[Segment]:
+    order = token_order(tokens)
+    tokens = tokens.take(order, axis=0)
+    writer = UploadWriter(session.channel)
+    for place in slices(len(tokens), 2**16):
+        writer.write(tokens[place])
+    writer.end_run()
+    writer.flush()
+    session.answer(Offered(pack(usable[order])))
+    reply, roster = session.next_request(Segments), session.roster
+    if reply.codes.shape != order.shape or len(set(reply.holders)) < len(reply.holders):
+        raise violation("the segments do not fit the tokens")
+    segments = {}
+    for holders, places in zip(reply.holders, runs(reply.codes, len(reply.holders) + 1), strict=False):
+        known = tuple(node for node in roster.linkers(of_clusters) if node in holders) == holders
+        units = order[places]
+        if not (known and session.name in holders and roster.is_usable(holders, of_clusters) and usable[units].all()):
+            raise violation("a segment has units or holders that it cannot have")
+        digest = hashlib.sha256()
+        for place in slices(len(places), 2**16):
+            digest.update(as_bytes(tokens.take(places[place], axis=0)))
+        segments[holders] = Segment(holders, units, digest.digest())
+    return [segments[holders] for holders in roster.in_order(segments)]

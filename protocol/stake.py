@@ -1,0 +1,95 @@
+"""A node's stake in a job once linkage is done: its blocks, whom it shares them with, and what they would expose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from estimation.arrays import Ints
+from estimation.data.clusters import Clusters
+from estimation.data.holding import Holding
+from estimation.data.people import People
+from protocol.custody import Release
+from protocol.link_clusters import LinkedClusters, link_clusters
+from protocol.link_people import LinkedPeople, link_people
+from protocol.segments import share_token_key
+from protocol.session import Session
+
+
+@dataclass(frozen=True, repr=False)
+class Stake:
+    people: Sequence[LinkedPeople]
+    clusters: Sequence[LinkedClusters]
+    holding: Holding
+
+    @classmethod
+    def link(cls, session: Session) -> "Stake":
+        key = share_token_key(session)
+        people: list[LinkedPeople] = link_people(session, key)
+        clusters: list[LinkedClusters] = []
+        if session.needs.cluster is not None:
+            people, clusters = link_clusters(session, key, people)
+        in_likelihood = [part.clusters for part in clusters] if session.needs.two_level else []
+        return cls(
+            people,
+            clusters,
+            Holding(session.dataset.table, session.needs, [part.people for part in people], in_likelihood),
+        )
+
+    def parts(self, of_clusters: bool) -> Sequence[LinkedPeople | LinkedClusters]:
+        return self.clusters if of_clusters else self.people
+
+    @property
+    def holders(self) -> set[str]:
+        return {node for of_clusters in (False, True) for part in self.parts(of_clusters) for node in part.holders}
+
+    @property
+    def is_split(self) -> bool:
+        return any(part.seed is not None for of_clusters in (False, True) for part in self.parts(of_clusters))
+
+    def release(self, variables: tuple[str, ...]) -> Release:
+        kinds = {kind: number for number, kind in enumerate(self.holding.kinds)}
+        labels = {label: number for number, label in enumerate(dict.fromkeys(kind.label for kind in kinds))}
+        rows, cluster, stratum, shared = [], [], [], []
+        for block in self.holding.unit_blocks:
+            members = block.members
+            rows.append(members.rows)
+            cluster.append(members.number if isinstance(members, Clusters) else members.cluster)
+            stratum.append(np.repeat(np.array([kinds[kind] for kind in block.kinds], np.int32), block.strata.count))
+            shared.append(np.full(len(members.rows), len(self.parts(block.of_clusters)[block.part].holders) > 1))
+        strata = _joined(stratum)
+        release = Release(
+            variables,
+            _joined(rows),
+            np.array([labels[kind.label] for kind in kinds], np.int32)[strata],
+            strata,
+            np.array([int.from_bytes(kind.observed).bit_count() for kind in kinds], int),
+            _joined(shared).astype(bool),
+            _joined([part for part in cluster if part is not None]) if self.holding.needs.cluster else None,
+        )
+        return (
+            _by_person(release, [part.people for part in self.people])
+            if self.holding.needs.two_level and self.people
+            else release
+        )
+
+
+def _by_person(by_cluster: Release, people: Sequence[People]) -> Release:
+    """A release of clusters, as the people in them."""
+    assert by_cluster.cluster is not None
+    cluster = _joined([part.cluster for part in people if part.cluster is not None])
+    place = np.zeros(int(by_cluster.cluster.max(initial=0)) + 1, np.intp)
+    place[by_cluster.cluster] = np.arange(len(by_cluster.cluster))
+    place = place[cluster]
+    return replace(
+        by_cluster,
+        rows=_joined([part.rows for part in people]),
+        group=by_cluster.group[place],
+        stratum=by_cluster.stratum[place],
+        shared=by_cluster.shared[place],
+        cluster=cluster,
+    )
+
+
+def _joined(arrays: Sequence[Ints]) -> Ints:
+    return arrays[0] if len(arrays) == 1 else np.concatenate([np.zeros(0, np.int32), *arrays])

@@ -1,0 +1,105 @@
+"""A federation answers every query as the pooled table does."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from estimation.data.higher import Kurtosis, ScoreProducts
+from estimation.data.local import LocalEvidence
+from estimation.data.needs import Needs
+from estimation.data.queries import (
+    ClusterCurvature,
+    ClusterScatter,
+    Contribution,
+    Directions,
+    LostCurvature,
+    Scatter,
+    WithinContribution,
+)
+from estimation.data.weights import Point
+from tests.protocol.harness import Network, dataset, table
+from tests.protocol.layouts import factor_data, punch_holes, scatter, scatter_clusters
+
+seeds, modes = st.integers(0, 2**32), st.sampled_from(["ring", "trusted"])
+quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+
+
+def random_point(rng, width):
+    return Point(rng.normal(size=width) / 3, np.eye(width) + rng.uniform(0, 0.6))
+
+
+def assert_same(pooled, datasets, needs, mode, queries):
+    local = LocalEvidence(pooled, needs)
+    with Network(datasets).evidence(needs, mode) as federation:
+        assert federation.census.dropped == local.census.dropped
+        np.testing.assert_allclose(federation.census.scale, local.census.scale, rtol=1e-7)
+        for got, want in zip(federation.census.groups, local.census.groups, strict=True):
+            assert (got.label, got.clusters) == (want.label, want.clusters)
+            for field in ("observed", "size", "count"):
+                assert np.array_equal(getattr(got.strata, field), getattr(want.strata, field))
+        for got, want in zip(federation.ask(queries), local.ask(queries), strict=True):
+            size = np.abs(want.products).max(initial=1)
+            np.testing.assert_allclose(got.products, want.products, atol=2e-7 * size)
+            np.testing.assert_allclose(got.sums, want.sums, atol=2e-7 * size)
+
+
+@quick
+@given(seeds, modes, st.integers(1, 5), st.sampled_from(["listwise", "fiml"]), st.booleans())
+def test_rows(seed, mode, nodes, missing, grouped):
+    rng = np.random.default_rng(seed)
+    columns = punch_holes(rng, factor_data(rng, 300, 5, units=True), 0.05)
+    labels = {"g": list(rng.choice(["urban", "rural", None], 300, p=[0.5, 0.45, 0.05]))} if grouped else None
+    pooled, datasets = scatter(rng, columns, labels, nodes, absent=rng.choice([0, 0.1]))
+    needs = Needs(tuple(columns), missing, ("x2",) * (missing == "fiml"), "g" if grouped else None)
+    point, directions = random_point(rng, 5), Directions(*rng.normal(size=(3, 4, 5)))
+    queries = [
+        query
+        for group in range(1 + grouped)
+        for query in (
+            Scatter(group=group),
+            Contribution(group=group, point=point),
+            Contribution(group=group, point=point, rows="incomplete"),
+            LostCurvature(group=group, point=point, directions=directions),
+        )
+    ]
+    assert_same(pooled, datasets, needs, mode, queries)
+
+
+@quick
+@given(seeds, modes)
+def test_clusters(seed, mode):
+    rng = np.random.default_rng(seed)
+    pooled, datasets = scatter_clusters(rng, 60)
+    needs = Needs(("x1", "x2", "x3", "w"), cluster="c", two_level=True, cluster_level=("w",))
+    within = np.pad(np.eye(3) + 0.2, (0, 1))
+    point = Point(rng.normal(size=4) / 3, np.eye(4) / 2 + 0.1, within, 8)
+    directions = Directions(*rng.normal(size=(3, 5, 4)), rng.random(5) < 0.5)
+    queries = [
+        Scatter(),
+        ClusterScatter(8),
+        Contribution(point=point),
+        WithinContribution(point=point),
+        ClusterCurvature(point=point, directions=directions),
+    ]
+    assert_same(pooled, datasets, needs, mode, queries)
+
+
+@quick
+@given(seeds, modes)
+def test_higher_moments_and_products_of_unsplit_rows(seed, mode):
+    rng = np.random.default_rng(seed)
+    columns, cluster = factor_data(rng, 200, 3), rng.integers(0, 30, 200)
+    sites = [cluster % 3 == site for site in range(3)]
+    datasets = {
+        f"n{number}": dataset({name: values[own] for name, values in columns.items()}, {"c": cluster[own]})
+        for number, own in enumerate(sites)
+    }
+    needs = Needs((*columns, "x1:x2"), cluster="c", higher_moments=100)
+    point, directions = random_point(rng, 4), Directions(*rng.normal(size=(3, 4, 4)))
+    queries = [
+        ScoreProducts(point=point, directions=directions),
+        Scatter(),
+        ScoreProducts(point=point, directions=directions, by_cluster=True),
+        Kurtosis(point=point),
+    ]
+    assert_same(table(columns, {"c": cluster}), datasets, needs, mode, queries)

@@ -1,0 +1,72 @@
+from functools import reduce
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from estimation.errors import FedsemError
+from protocol import secure_sum
+from protocol.codec import decode
+from protocol.envelope import Envelope
+from protocol.masks import Keyring, Stream
+from protocol.messages import Message
+from protocol.tokens import hash_keys, token_order, tokenize
+
+quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+
+
+def keyrings(count):
+    rings = [Keyring(f"n{number}", bytes(32)) for number in range(count)]
+    for ring in rings:
+        ring.meet({other.name: other.public for other in rings})
+    return rings
+
+
+@quick
+@given(st.lists(st.lists(st.integers(-(2**238), 2**238), min_size=3, max_size=3), min_size=1, max_size=20))
+def test_masks_cancel_and_signed_lanes_add(values):
+    terms = [
+        secure_sum.Term(np.array([value % 2**64 for value in own], np.uint64), secure_sum.pack_wide(own, 32))
+        for own in values
+    ]
+    total = reduce(
+        secure_sum.add,
+        (secure_sum.masked(term, ring, 3) for term, ring in zip(terms, keyrings(len(terms)), strict=True)),
+    )
+    sums = [sum(column) for column in zip(*values, strict=True)]
+    assert secure_sum.unpack_wide(total.wide, 32) == sums
+    assert total.words.tolist() == [value % 2**64 for value in sums]
+
+
+def test_a_value_out_of_range_is_an_error():
+    with pytest.raises(FedsemError, match="too large"):
+        secure_sum.pack_wide([-(2**239)], 32)
+
+
+def test_a_mask_is_never_drawn_twice():
+    ring, _ = keyrings(2)
+    ring.pair_stream("n1", 3)
+    with pytest.raises(FedsemError, match="twice"):
+        ring.pair_stream("n1", 3)
+
+
+def test_known_answers():
+    """AES-256 of the zero block under the zero key, and SHA-256(SHA-256("ns") ‖ "007") by `sha256sum`."""
+    zero_block = "dc95c078a2408989ad48a21492842087"
+    assert Stream(bytes(32)).read(16).hex() == zero_block
+    assert tokenize(np.zeros((1, 2), np.uint64), bytes(32)).tobytes().hex() == zero_block
+    assert hash_keys("ns", ["007"]).tobytes().hex() == "03aaebbc682708f4bcc06a980cc045dd"
+
+
+def test_tokens_that_share_their_first_word_are_still_ordered():
+    assert token_order(np.array([[5, 9], [5, 2], [1, 7], [5, 4]], np.uint64)).tolist() == [2, 1, 3, 0]
+
+
+@settings(quick, max_examples=600)
+@given(st.sampled_from([Envelope, *Message.__subclasses__()]), st.binary(max_size=60))
+def test_any_bytes_decode_or_are_refused_cleanly(kind, body):
+    try:
+        assert isinstance(decode(body, kind), kind)
+    except FedsemError as error:
+        assert error.code == "protocol-violation"
