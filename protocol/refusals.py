@@ -39,6 +39,7 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
         "{node} does not offer {subject} as a group or cluster. Its custodian must declare it a category.",
     ),
     "unreadable-data": (DataError, f"{{node}} cannot read its data. {_ASK}"),
+    "misconfigured": (FederationError, f"The configuration of {{node}} has a mistake. {_ASK}"),
     "out-of-range": (DataError, "Values at {node} are too large or too small to be summed exactly. Rescale {subject}."),
     "too-many-groups": (DataError, "{subject} has too many different values at {node} to be a grouping column."),
     "varies-within-cluster": (

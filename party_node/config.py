@@ -1,0 +1,174 @@
+"""The custodian's configuration file, as typed data."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
+from pydantic_core import ErrorDetails
+
+from estimation.errors import ConfigError, DataError
+from party_node import sources
+from party_node.policy import Rules
+from protocol import transport
+
+FORMAT = 1
+LONGEST_NAME = 256
+LONGEST_LABEL = 2000
+
+LINKING_ASSUMPTION = (
+    "Linking assumes that the coordinator's operator does not also run, or collude with, a node that shares these "
+    "rows: that node's seed and the uploads together would open them."
+)
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return (info.context or Path()) / path.expanduser()
+
+
+_Path = Annotated[Path, AfterValidator(_beside_config)]
+_Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
+_Label = Annotated[str, Field(max_length=LONGEST_LABEL)]
+_DatasetName = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]{1,128}$")]
+_Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{4}(-[0-9a-f]{4}){7}$")]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class SourceSettings(_Section):
+    path: _Path | None = None
+    url: str | None = Field(None, repr=False)
+    table: str | None = None
+    table_schema: str | None = Field(None, alias="schema")
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+
+    def resolved(self) -> sources.Source:
+        return sources.Source(**self.model_dump(by_alias=True))
+
+    @model_validator(mode="after")
+    def _is_a_source(self) -> Self:
+        try:
+            self.resolved()
+        except DataError as error:
+            raise ValueError(error.message) from None
+        return self
+
+
+class Key(_Section):
+    column: _Name
+    namespace: _Name
+    name: _Name | None = None
+
+    @property
+    def shared_name(self) -> str:
+        return self.name or self.column
+
+
+class Variable(_Section):
+    column: _Name | None = None
+    type: sources.ColumnType = "number"
+    label: _Label = ""
+    missing: tuple[str | float, ...] = ()
+    shareable: bool = False
+    namespace: _Name | None = None
+
+    @model_validator(mode="after")
+    def _is_label_if_shared(self) -> Self:
+        if self.type == "number" and (self.shareable or self.namespace):
+            raise ValueError('`shareable` and `namespace` are for groups and clusters. Set type = "category".')
+        return self
+
+
+class Consents(_Section):
+    trusted: bool = False
+    linking: bool = False
+    missingness: bool = False
+
+
+class DatasetConfig(_Section):
+    source: SourceSettings
+    label: _Label = ""
+    researchers: tuple[_Name, ...] = ()
+    key: Key | None = None
+    variables: dict[_Name, Variable] = {}
+    consent: Consents = Consents()
+    rules: Rules = Rules()
+
+    @property
+    def columns(self) -> tuple[sources.Column, ...]:
+        return tuple(sources.Column(v.column or name, name, v.type, v.missing) for name, v in self.variables.items())
+
+    def allows(self, researcher: str) -> bool:
+        return researcher in self.researchers or transport.ANYONE in self.researchers
+
+    @model_validator(mode="after")
+    def _keeps_key_home(self) -> Self:
+        for column in self.columns:
+            if self.key and (column.local.strip() == self.key.column.strip() or column.name == self.key.shared_name):
+                raise ValueError(f"{column.name} is the key, which cannot be offered as a variable too.")
+        return self
+
+
+class Coordinator(_Section):
+    url: str = ""
+    ca_file: _Path | None = None
+
+
+class Limits(_Section):
+    rounds_per_job: int = Field(1000, ge=1)
+    jobs_per_day: int = Field(500, ge=0)
+
+
+class Config(_Section):
+    format: int
+    coordinator: Coordinator = Coordinator()
+    limits: Limits = Limits()
+    peers: dict[str, _Fingerprint] = {}
+    datasets: dict[_DatasetName, DatasetConfig] = {}
+
+    def catalog(self) -> tuple[transport.Offer, ...]:
+        """Only the datasets that offer something to someone."""
+        return tuple(
+            transport.Offer(
+                name,
+                tuple(transport.Variable(shared, v.type, v.label) for shared, v in dataset.variables.items()),
+                dataset.researchers,
+                dataset.label,
+                dataset.key.shared_name if dataset.key else None,
+                dataset.key.namespace if dataset.key else None,
+            )
+            for name, dataset in self.datasets.items()
+            if dataset.variables and dataset.researchers
+        )
+
+
+def load_config(path: Path) -> Config:
+    try:
+        return Config.model_validate(read_document(path), context=path.parent)
+    except ValidationError as error:
+        problems = "".join(f"\n  {describe_problem(problem)}" for problem in error.errors())
+    raise ConfigError("bad-configuration", f"{path} needs correcting:{problems}")
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError("bad-configuration", f"{path} cannot be read as TOML: {error}") from None
+    if isinstance(found := document.get("format"), int) and found > FORMAT:
+        raise ConfigError(
+            "newer-format", f"{path} has format {found}, but this fedsem reads format {FORMAT}. Upgrade fedsem."
+        )
+    return document
+
+
+def describe_problem(problem: ErrorDetails) -> str:
+    """Never with the value, which may be a database's password."""
+    message = "There is no such setting." if problem["type"] == "extra_forbidden" else problem["msg"]
+    return f"{'.'.join(map(str, problem['loc']))}: {message.removeprefix('Value error, ')}"

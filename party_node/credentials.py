@@ -1,0 +1,72 @@
+"""The node's secrets: its signing key, and the token that enrolment gave it."""
+
+import os
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec import Struct
+
+from estimation.errors import ConfigError
+from party_node.home import Home, write_private
+from protocol.identity import Identity
+from protocol.transport import Enrolled, Key
+
+FORMAT = 1
+
+
+class _Stamp(Struct):
+    format: int
+
+
+class Credentials(Struct, frozen=True):
+    key: Key
+    enrolled: Enrolled | None = None
+    next_key: Key | None = None
+    """Saved before a rotation is sent, so that a lost answer cannot lose the key."""
+    format: int = FORMAT
+
+    def __repr__(self) -> str:
+        return "Credentials(...)"
+
+    @property
+    def enrolment(self) -> Enrolled:
+        if not self.enrolled:
+            raise ConfigError(
+                "not-enrolled",
+                "This node is not enrolled. Ask the admin for an invitation, then run `fedsem node enrol`.",
+            )
+        return self.enrolled
+
+    @property
+    def identity(self) -> Identity:
+        return identity_of(self.enrolled.node if self.enrolled else "", self.key)
+
+
+def new_key() -> bytes:
+    return Ed25519PrivateKey.generate().private_bytes_raw()
+
+
+def identity_of(name: str, key: bytes) -> Identity:
+    return Identity(name, Ed25519PrivateKey.from_private_bytes(key))
+
+
+def save_credentials(home: Home, credentials: Credentials) -> None:
+    write_private(home.credentials, msgspec.json.encode(credentials))
+
+
+def load_credentials(home: Home) -> Credentials:
+    home.require()
+    path = home.credentials
+    if os.name == "posix" and path.stat().st_mode & 0o077:
+        raise ConfigError("exposed-secret", f"Other users can open {path}. Run `chmod 600 {path}`.")
+    try:
+        content = path.read_bytes()
+        if (found := msgspec.json.decode(content, type=_Stamp).format) > FORMAT:
+            raise ConfigError(
+                "newer-format", f"{path} has format {found}, but this fedsem reads format {FORMAT}. Upgrade fedsem."
+            )
+        return msgspec.json.decode(content, type=Credentials)
+    except (OSError, ValueError, msgspec.DecodeError):
+        raise ConfigError(
+            "unusable-credentials", f"{path} cannot be read. Check its owner, or restore it from a backup."
+        ) from None

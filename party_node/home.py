@@ -1,0 +1,69 @@
+"""The folder in which a node keeps its configuration and its state."""
+
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from os import fsync
+from pathlib import Path
+
+from estimation.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "node.toml"
+
+    @property
+    def state(self) -> Path:
+        return self.folder / "state"
+
+    @property
+    def credentials(self) -> Path:
+        return self.state / "credentials.json"
+
+    @property
+    def log(self) -> Path:
+        return self.state / "log.db"
+
+    @property
+    def ledger(self) -> Path:
+        return self.state / "ledger.db"
+
+    @property
+    def spool(self) -> Path:
+        return self.state / "spool"
+
+    @property
+    def heartbeat(self) -> Path:
+        return self.state / "heartbeat"
+
+    def require(self) -> None:
+        if not self.credentials.exists():
+            raise ConfigError(
+                "no-node", f"There is no node in {self.folder}. Make one with `fedsem node init`, or give its --dir."
+            )
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Be the only process that speaks for this node. SQLite's lock works everywhere and dies with its holder."""
+        with closing(sqlite3.connect(self.state / "lock", timeout=1)) as lock:
+            try:
+                lock.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError:
+                raise ConfigError("node-running", f"The node in {self.folder} is running. Stop it first.") from None
+            yield
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replace the file in one step, with mode 0600."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+        file.flush()
+        fsync(file.fileno())
+    Path(file.name).replace(path)

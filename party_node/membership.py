@@ -1,0 +1,121 @@
+"""Joining a federation: the node's key, its enrolment, and the peers that its custodian accepts."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from msgspec.structs import replace
+
+from estimation.errors import ConfigError
+from party_node.config import load_config
+from party_node.credentials import Credentials, identity_of, load_credentials, new_key, save_credentials
+from party_node.home import Home, write_private
+from party_node.hub import Hub
+from party_node.log import Log
+from protocol.audit import Event
+from protocol.envelope import VERSION
+from protocol.identity import COORDINATOR, Identity, fingerprint
+from protocol.transport import ENROL, PEERS, ROTATE, Enrolled, Enrolment, Peers, Rotation
+
+
+def create(home: Home, config: str) -> Identity:
+    """A new node with this text as its configuration."""
+    if home.credentials.exists() or home.config.exists():
+        raise ConfigError("node-exists", f"There already is a node in {home.folder}. Choose another --dir.")
+    home.state.mkdir(0o700, parents=True, exist_ok=True)
+    credentials = Credentials(new_key())
+    write_private(home.config, config.encode())
+    save_credentials(home, credentials)
+    return credentials.identity
+
+
+def enrol(home: Home, url: str, invitation: str, ca_file: Path | None = None, expected: str | None = None) -> Enrolled:
+    """`expected` is the coordinator's fingerprint, as its admin gave it."""
+    credentials = load_credentials(home)
+    identity = credentials.identity
+    load_config(home.config)  # an invitation works once, so fail before it is spent
+    with home.exclusive(), closing(Hub(url, ca_file)) as hub:
+        proof = identity.sign("enrol", invitation.encode())
+        enrolled = hub.call(ENROL, Enrolment(VERSION, invitation, identity.public, proof), Enrolled)
+        if expected is not None:
+            _require_match("the coordinator", enrolled.coordinator_key, expected)
+        _edit(home, "coordinator", {"url": url, "ca_file": str(ca_file.absolute()) if ca_file else None})
+        save_credentials(home, replace(credentials, enrolled=enrolled))
+        record(home, "enrolled", {"url": url})
+    return enrolled
+
+
+def fetch_peers(home: Home) -> dict[str, bytes]:
+    """The other nodes' keys, as the coordinator reports them."""
+    enrolment = load_credentials(home).enrolment
+    with closing(_hub(home, enrolment)) as hub:
+        return {peer.name: peer.key for peer in hub.call(PEERS, None, Peers).peers if peer.name != enrolment.node}
+
+
+def pin(home: Home, fingerprints: Mapping[str, str]) -> None:
+    """Accept these peers, if the fingerprints that their custodians gave are those of their present keys."""
+    keys = fetch_peers(home)
+    for name, given in fingerprints.items():
+        if name not in keys:
+            raise ConfigError("unknown-peer", f"No other node is named {name}. List them with `fedsem node peers`.")
+        _require_match(name, keys[name], given)
+    pinned = {name: fingerprint(keys[name]) for name in fingerprints}
+    _edit(home, "peers", pinned)
+    record(home, "pinned", {"peers": pinned})
+
+
+def unpin(home: Home, name: str) -> None:
+    if name not in load_config(home.config).peers:
+        raise ConfigError("unknown-peer", f"{name} is not pinned. List the peers with `fedsem node peers`.")
+    _edit(home, "peers", {name: None})
+    record(home, "unpinned", {"peer": name})
+
+
+def rotate(home: Home) -> Identity:
+    """Replace the node's key. If it is cut short, running it again finishes it."""
+    credentials = load_credentials(home)
+    with home.exclusive(), closing(_hub(home, credentials.enrolment)) as hub:
+        key = credentials.next_key or new_key()
+        save_credentials(home, replace(credentials, next_key=key))
+        old = credentials.identity
+        new = identity_of(old.name, key)
+        hub.call(ROTATE, Rotation(new.public, old.sign("rotate", new.public), new.sign("rotate", new.public)), Peers)
+        save_credentials(home, replace(credentials, key=key, next_key=None))
+        record(home, "rotated", {"fingerprint": fingerprint(new.public)})
+    return new
+
+
+def record(home: Home, action: str, detail: dict[str, Any], job: str = "") -> None:
+    """Log something that the custodian did."""
+    credentials = load_credentials(home)
+    enrolment = credentials.enrolment
+    with closing(Log(home.log, credentials.identity)) as log:
+        log.append([Event(action, enrolment.node, job=job, detail=detail)], {COORDINATOR: enrolment.coordinator_key})
+
+
+def _hub(home: Home, enrolment: Enrolled) -> Hub:
+    address = load_config(home.config).coordinator
+    return Hub(address.url, address.ca_file, enrolment.token)
+
+
+def _require_match(name: str, key: bytes, given: str) -> None:
+    if "".join(filter(str.isalnum, given.lower())) != fingerprint(key).replace("-", ""):
+        raise ConfigError(
+            "fingerprint-mismatch",
+            f"That is not the fingerprint of the key offered for {name}. Have it read out again. "
+            "If it still differs, someone may be standing in between: tell the admin.",
+        )
+
+
+def _edit(home: Home, section: str, values: Mapping[str, str | None]) -> None:
+    """Set or remove settings, keeping the custodian's comments."""
+    document = tomlkit.parse(home.config.read_text("utf-8-sig"))
+    table = document.setdefault(section, tomlkit.table())
+    for name, value in values.items():
+        if value is None:
+            table.pop(name, None)
+        else:
+            table[name] = value
+    write_private(home.config, tomlkit.dumps(document).encode())

@@ -1,0 +1,136 @@
+"""The running node: it dials the coordinator, publishes its catalog and waits for work. It opens no port."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+from estimation.errors import ConfigError, FederationError, FedsemError
+from party_node.attempts import Attempts
+from party_node.credentials import load_credentials
+from party_node.faults import sanitized
+from party_node.home import Home
+from party_node.hub import Hub, pauses
+from party_node.log import Log
+from party_node.policy import Policy
+from party_node.stock import Stock
+from protocol.audit import Event, head_event
+from protocol.envelope import VERSION
+from protocol.identity import COORDINATOR, fingerprint
+from protocol.transport import CONNECT, POLL, Attempt, Hello, Offer, Poll, Welcome, Work
+
+_WATCH_SECONDS = 1.0
+_WIND_UP_SECONDS = 1.0
+_HOPELESS = ("bad-token", "protocol-version", "wrong-key", "wrong-coordinator")
+"""Trying again cannot mend these."""
+
+_logger = logging.getLogger(__name__)
+
+
+def run_node(
+    home: Home, stock: Stock, *, approve_at_once: bool = False, on_connect: Callable[[], None] = lambda: None
+) -> None:
+    """Serve until interrupted, or until the coordinator turns the node away for good."""
+    credentials = load_credentials(home)
+    enrolment, identity = credentials.enrolment, credentials.identity
+    address = stock.current()[0].coordinator
+    with ExitStack() as stack:
+        stack.enter_context(home.exclusive())
+        stack.callback(home.heartbeat.unlink, missing_ok=True)
+        hub = stack.enter_context(closing(Hub(address.url, address.ca_file, enrolment.token)))
+        log = stack.enter_context(closing(Log(home.log, identity)))
+        policy = stack.enter_context(closing(Policy(home.ledger, approve_at_once=approve_at_once)))
+        attempts = Attempts(identity, enrolment.coordinator_key, hub, log, stock, policy)
+        stack.callback(attempts.wind_up, _WIND_UP_SECONDS)
+        stock.preload()
+        log.append([Event("started", identity.name)], {COORDINATOR: enrolment.coordinator_key})
+        _Dialler(home, attempts, on_connect).run()
+
+
+class _Dialler:
+    def __init__(self, home: Home, attempts: Attempts, on_connect: Callable[[], None]) -> None:
+        self._home = home
+        self._attempts = attempts
+        self._on_connect = on_connect
+        self._boot = secrets.token_hex(16)
+        self._known: tuple[Attempt, ...] = ()
+        self._pauses = pauses()
+        self._complaint = ""
+        self._publishing = threading.Lock()
+        self._published: tuple[Offer, ...] | None = None
+        self._logged_digest = ""
+
+    def run(self) -> None:
+        stopped = threading.Event()
+        threading.Thread(target=self._watch, args=(stopped,), daemon=True).start()
+        try:
+            while True:
+                self._serve_until_cut_off()
+                time.sleep(next(self._pauses))
+        finally:
+            stopped.set()
+
+    def _serve_until_cut_off(self) -> None:
+        try:
+            with self._publishing:
+                self._publish(self._catalog())
+            self._home.heartbeat.touch()
+            _logger.info("Connected as %s.", self._attempts.identity.name)
+            self._complaint = ""
+            self._on_connect()
+            while True:
+                self._poll()
+        except FedsemError as error:
+            if error.code in _HOPELESS:
+                raise
+            self._published = None
+            self._home.heartbeat.unlink(missing_ok=True)
+            self._complain(f"{error} Trying again.")
+
+    def _poll(self) -> None:
+        work = self._attempts.hub.call(POLL, Poll(self._boot, self._known), Work)
+        for opening in work.opened:
+            self._attempts.start(opening)
+        self._attempts.keep_only(work.live)
+        self._known, self._pauses = work.live, pauses()
+        self._home.heartbeat.touch()
+
+    def _watch(self, stopped: threading.Event) -> None:
+        """Publish the catalog again when the custodian changes it."""
+        while not stopped.wait(_WATCH_SECONDS):
+            try:
+                with self._publishing:
+                    if self._published is not None and (catalog := self._catalog()) != self._published:
+                        self._publish(catalog)
+            except Exception as error:
+                self._complain(str(sanitized(error)))
+
+    def _catalog(self) -> tuple[Offer, ...]:
+        try:
+            config, digest = self._attempts.stock.current()
+        except ConfigError as error:
+            self._complain(f"Every job is refused until this is mended. {error}")
+            return self._published or ()
+        if digest != self._logged_digest:
+            self._attempts.log.append([Event("configured", self._attempts.identity.name, detail={"digest": digest})])
+            self._logged_digest = digest
+        return config.catalog()
+
+    def _publish(self, catalog: tuple[Offer, ...]) -> None:
+        attempts = self._attempts
+        welcome = attempts.hub.call(CONNECT, Hello(VERSION, self._boot, attempts.identity.public, catalog), Welcome)
+        if not welcome.head.is_signed(attempts.coordinator_key):
+            raise FederationError(
+                "wrong-coordinator",
+                f"The coordinator now signs as {fingerprint(welcome.coordinator_key)}, but this node enrolled with "
+                f"{fingerprint(attempts.coordinator_key)}. Ask its admin why, then enrol again.",
+            )
+        attempts.log.append([head_event(welcome.head)])
+        self._published = catalog
+
+    def _complain(self, complaint: str) -> None:
+        if complaint != self._complaint:
+            _logger.warning("%s", complaint)
+        self._complaint = complaint
