@@ -1,1 +1,84 @@
-"""Structural equation models on data that may not be pooled."""
+"""Structural equation models on data that may not be pooled.
+
+Each name is imported on first use, so that a node or `fedsem --help` does not pay for the estimator.
+"""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from estimation.errors import (
+    ConfigError,
+    DataError,
+    FederationError,
+    FedsemError,
+    ModelError,
+    RefusedError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from fedsem.client import Client
+    from fedsem.pooled import check, compare, fit, invariance, simulate
+    from fedsem.rehearsal import rehearsal
+    from fedsem.results import Check, Comparison, Result, ResultSet
+    from fedsem.saved import load
+    from party_node.sources import Source
+
+    __version__: str
+
+__all__ = [
+    "Check",
+    "Client",
+    "Comparison",
+    "ConfigError",
+    "DataError",
+    "FederationError",
+    "FedsemError",
+    "ModelError",
+    "RefusedError",
+    "Result",
+    "ResultSet",
+    "Source",
+    "UnsupportedError",
+    "__version__",
+    "check",
+    "compare",
+    "fit",
+    "invariance",
+    "load",
+    "rehearsal",
+    "simulate",
+]
+
+_HOMES = {
+    **dict.fromkeys(("check", "compare", "fit", "invariance", "simulate"), "fedsem.pooled"),
+    **dict.fromkeys(("Check", "Comparison", "Result", "ResultSet"), "fedsem.results"),
+    "Client": "fedsem.client",
+    "Source": "party_node.sources",
+    "load": "fedsem.saved",
+    "rehearsal": "fedsem.rehearsal",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("fedsem")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedsem' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing a submodule binds it here, where it would hide the function of the same name."""
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -1,0 +1,4 @@
+from fedsem.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+"""What `fit`, `compare` and `check` return."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+from estimation import result as shapes
+from estimation.errors import ModelError
+from fedsem.output import Output
+from reporting import summary, tables
+from reporting.tables import Table
+from reporting.wording import formula, place, written
+
+if TYPE_CHECKING:
+    from markupsafe import Markup
+
+
+class Result(Output[shapes.Result]):
+    """The fit of one model."""
+
+    @property
+    def converged(self) -> bool:
+        return self._data["converged"]
+
+    @property
+    def warnings(self) -> list[shapes.Notice]:
+        return [notice.copy() for notice in self._data["warnings"]]
+
+    @property
+    def fit(self) -> dict[str, int | float | None]:
+        """The fit measures, under lavaan's names with `_` for a dot."""
+        return self._data["fit"].copy()
+
+    @property
+    def tables(self) -> list[str]:
+        """The names that `to_pandas`, `to_polars` and `to_csv` take."""
+        return tables.table_names(self._data)
+
+    def parameter(self, name: str, part: str | None = None) -> shapes.Parameter:
+        """One row, by its label or as in `y ~ x`. `part` is its group or level, where there are several."""
+        wanted = "".join(name.split())
+        rows = [row for row in self._data["parameters"] if wanted in _spellings(row) and part in (None, place(row))]
+        if not rows:
+            where = f" in {part}" if part else ""
+            raise ModelError("unknown-parameter", f"There is no parameter {name!r:.80}{where}. See the summary.")
+        if len(rows) > 1 and wanted != rows[0]["label"]:
+            parts = ", ".join(map(place, rows))
+            raise ModelError("ambiguous-parameter", f"Give the group or level of {name}: one of {parts}.")
+        return rows[0].copy()
+
+    def summary(self) -> str:
+        return summary.summary(self._data)
+
+    def _table(self, name: str) -> Table:
+        return tables.result_table(self._data, name)
+
+    def _fragment(self) -> "Markup":
+        from reporting.html import result_fragment
+
+        return result_fragment(self._data)
+
+    def _drawn(self) -> shapes.Result:
+        return self._data
+
+    def __repr__(self) -> str:
+        fit, codes = self._data["fit"], [notice["code"] for notice in self._data["warnings"]]
+        return f"<Result converged={self.converged} chisq={written(fit.get('chisq'))} df={fit['df']} warnings={codes}>"
+
+
+class Comparison(Output[shapes.Comparison]):
+    """Likelihood-ratio tests and information criteria, from the least restricted model to the most."""
+
+    main_table = "comparison"
+
+    def summary(self) -> str:
+        return summary.comparison_summary(self._data)
+
+    def _table(self, name: str) -> Table:
+        _require_main(self, name)
+        return tables.comparison_table(self._data)
+
+    def _fragment(self) -> "Markup":
+        from reporting.html import comparison_fragment
+
+        return comparison_fragment(self._data)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+class ResultSet(Output[shapes.ResultSet], Mapping[str, Result]):
+    """Several models fitted to the same rows, by name. Its tables stack theirs, and it has one more: `comparison`."""
+
+    @property
+    def converged(self) -> bool:
+        return all(result.converged for result in self.values())
+
+    @property
+    def comparison(self) -> Comparison:
+        if self._data["comparison"] is None:
+            reasons = " ".join(notice["message"] for notice in self._data["warnings"])
+            raise ModelError("not-comparable", reasons or "There is only one model, so nothing to compare.")
+        return Comparison(self._data["comparison"])
+
+    def summary(self) -> str:
+        return summary.set_summary(self._data)
+
+    def __getitem__(self, name: str) -> Result:
+        return Result(self._data["results"][name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._data["results"])
+
+    def __len__(self) -> int:
+        return len(self._data["results"])
+
+    def _table(self, name: str) -> Table:
+        return self.comparison._table(name) if name == Comparison.main_table else tables.set_table(self._data, name)
+
+    def _fragment(self) -> "Markup":
+        from reporting.html import set_fragment
+
+        return set_fragment(self._data)
+
+    def __repr__(self) -> str:
+        return f"<ResultSet {dict(self)}>"
+
+
+class Check(Output[shapes.Check]):
+    """What can be said of a model without data."""
+
+    @property
+    def identified(self) -> bool:
+        return self._data["identified"]
+
+    @property
+    def df(self) -> int:
+        return self._data["df"]
+
+    def summary(self) -> str:
+        return summary.check_summary(self._data)
+
+    def _table(self, name: str) -> Table:
+        _require_main(self, name)
+        return tables.check_table(self._data)
+
+    def _fragment(self) -> "Markup":
+        from reporting.html import check_fragment
+
+        return check_fragment(self._data)
+
+    def _drawn(self) -> shapes.Check:
+        return self._data
+
+    def __repr__(self) -> str:
+        return f"<Check identified={self.identified} npar={self._data['npar']} df={self.df}>"
+
+
+def fitted(data: Mapping[str, Any]) -> Result | ResultSet:
+    """The answer of a study, whether it was fitted here or by a coordinator."""
+    return ResultSet(cast(shapes.ResultSet, data)) if "results" in data else Result(cast(shapes.Result, data))
+
+
+def _spellings(row: shapes.Parameter) -> set[str | None]:
+    mirrored = f"{row['rhs']}~~{row['lhs']}" if row["op"] == "~~" else None
+    return {row["label"], "".join(formula(row).split()), mirrored, row["lhs"] if row["op"] == ":=" else None}
+
+
+def _require_main(output: Output[Any], name: str) -> None:
+    if name != output.main_table:
+        raise ModelError("unknown-table", f"There is no table {name!r:.60} here, only {output.main_table}.")

@@ -1,0 +1,38 @@
+"""Reading results back from JSON."""
+
+from pathlib import Path
+
+import msgspec
+
+from estimation import result as shapes
+from estimation.errors import DataError
+from fedsem.output import FORMAT, File
+from fedsem.results import Check, Comparison, Result, ResultSet
+
+
+class _Stamp(msgspec.Struct):
+    format: int = FORMAT
+    """Absent from what HTTP and `--json` give."""
+
+
+def load(path: File) -> Result | ResultSet | Comparison | Check:
+    """What `save` wrote as .json, or `--json` printed, or a coordinator answered."""
+    try:
+        fields = msgspec.json.decode(Path(path).expanduser().read_bytes())
+        if (version := msgspec.convert(fields, _Stamp).format) > FORMAT:
+            raise DataError(
+                "newer-format", f"{path} has format {version}, and this fedsem reads format {FORMAT}. Upgrade fedsem."
+            )
+        if "results" in fields:
+            return ResultSet(msgspec.convert(fields, shapes.ResultSet))
+        if "models" in fields:
+            return Comparison(msgspec.convert(fields, shapes.Comparison))
+        if "identified" in fields:
+            return Check(msgspec.convert(fields, shapes.Check))
+        return Result(msgspec.convert(fields, shapes.Result))
+    except OSError as error:
+        raise DataError("unreadable-result", f"Cannot read {path}: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DataError(
+            "unreadable-result", f"{path} is not a saved result ({error}). Save one with --output NAME.json."
+        ) from None
