@@ -20,6 +20,8 @@ class _Stamp(Struct):
 
 class Credentials(Struct, frozen=True):
     key: Key
+    salt: Key
+    """Keys the versions of the data, so that nobody can test a guess at the data against them."""
     enrolled: Enrolled | None = None
     next_key: Key | None = None
     """Saved before a rotation is sent, so that a lost answer cannot lose the key."""

@@ -1,5 +1,6 @@
 """One configured dataset: loaded once, loaded again when its source changes, and handed to jobs."""
 
+import hmac
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,8 @@ from party_node.config import DatasetConfig, Key
 from protocol.custody import Dataset, Keys
 from protocol.tokens import hash_keys
 
-_SPOOL_FROM_BYTES = 2**25
+SMALL_SOURCE_BYTES = 2**24
+
 _KEY_REFUSALS = {"duplicate-key": "duplicate-keys", "blank-key": "blank-keys"}
 
 
@@ -26,9 +28,10 @@ class _Loaded:
 class Holding:
     """Safe to share between threads. A job keeps the `Dataset` that it was given, whatever is loaded later."""
 
-    def __init__(self, spool: Path, *, numbers_as_labels: bool = False) -> None:
+    def __init__(self, spool: Path, salt: bytes, *, numbers_as_labels: bool = False) -> None:
         """With `numbers_as_labels`, as in a rehearsal, a number becomes a shared category once a job groups by it."""
         self._spool = spool
+        self._salt = salt
         self._numbers_as_labels = numbers_as_labels
         self._promoted: frozenset[str] = frozenset()
         self._lock = threading.Lock()
@@ -58,7 +61,8 @@ class Holding:
         namespaces = {name: variable.namespace for name, variable in config.variables.items() if variable.namespace}
         shareable = {name for name, variable in config.variables.items() if variable.shareable}
         namespaces |= {name: name for name in promoted}
-        return Dataset(loaded.snapshot.table, loaded.snapshot.version, loaded.keys, namespaces, promoted | shareable)
+        version = hmac.digest(self._salt, loaded.snapshot.version.encode(), "sha256")[:16].hex()
+        return Dataset(loaded.snapshot.table, version, loaded.keys, namespaces, promoted | shareable)
 
     def _refresh(self, config: DatasetConfig) -> _Loaded:
         source, key = config.source.resolved(), config.key
@@ -71,10 +75,8 @@ class Holding:
         return self._loaded
 
     def _spool_for(self, source: sources.Source) -> Path | None:
-        if source.path and source.path.stat().st_size < _SPOOL_FROM_BYTES:
-            return None
-        self._spool.mkdir(0o700, exist_ok=True)
-        return self._spool
+        is_small = source.path and source.path.stat().st_size < SMALL_SOURCE_BYTES
+        return None if is_small else self._spool
 
 
 def _hashed(snapshot: sources.Snapshot, key: Key) -> Keys | None:

@@ -1,5 +1,6 @@
 """Joining a federation: the node's key, its enrolment, and the peers that its custodian accepts."""
 
+import secrets
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -25,7 +26,7 @@ def create(home: Home, config: str) -> Identity:
     if home.credentials.exists() or home.config.exists():
         raise ConfigError("node-exists", f"There already is a node in {home.folder}. Choose another --dir.")
     home.state.mkdir(0o700, parents=True, exist_ok=True)
-    credentials = Credentials(new_key())
+    credentials = Credentials(new_key(), secrets.token_bytes(32))
     write_private(home.config, config.encode())
     save_credentials(home, credentials)
     return credentials.identity
@@ -41,7 +42,7 @@ def enrol(home: Home, url: str, invitation: str, ca_file: Path | None = None, ex
         enrolled = hub.call(ENROL, Enrolment(VERSION, invitation, identity.public, proof), Enrolled)
         if expected is not None:
             _require_match("the coordinator", enrolled.coordinator_key, expected)
-        _edit(home, "coordinator", {"url": url, "ca_file": str(ca_file.absolute()) if ca_file else None})
+        edit(home, "coordinator", {"url": url, "ca_file": str(ca_file.absolute()) if ca_file else None})
         save_credentials(home, replace(credentials, enrolled=enrolled))
         record(home, "enrolled", {"url": url})
     return enrolled
@@ -62,14 +63,14 @@ def pin(home: Home, fingerprints: Mapping[str, str]) -> None:
             raise ConfigError("unknown-peer", f"No other node is named {name}. List them with `fedsem node peers`.")
         _require_match(name, keys[name], given)
     pinned = {name: fingerprint(keys[name]) for name in fingerprints}
-    _edit(home, "peers", pinned)
+    edit(home, "peers", pinned)
     record(home, "pinned", {"peers": pinned})
 
 
 def unpin(home: Home, name: str) -> None:
     if name not in load_config(home.config).peers:
         raise ConfigError("unknown-peer", f"{name} is not pinned. List the peers with `fedsem node peers`.")
-    _edit(home, "peers", {name: None})
+    edit(home, "peers", {name: None})
     record(home, "unpinned", {"peer": name})
 
 
@@ -109,7 +110,7 @@ def _require_match(name: str, key: bytes, given: str) -> None:
         )
 
 
-def _edit(home: Home, section: str, values: Mapping[str, str | None]) -> None:
+def edit(home: Home, section: str, values: Mapping[str, str | None]) -> None:
     """Set or remove settings, keeping the custodian's comments."""
     document = tomlkit.parse(home.config.read_text("utf-8-sig"))
     table = document.setdefault(section, tomlkit.table())

@@ -6,6 +6,7 @@ import threading
 
 from estimation.errors import ConfigError, DataError
 from party_node.config import LINKING_ASSUMPTION, Config, load_config
+from party_node.credentials import load_credentials
 from party_node.holding import Holding
 from party_node.home import Home
 
@@ -17,6 +18,7 @@ class Stock:
 
     def __init__(self, home: Home, *, numbers_as_labels: bool = False) -> None:
         self._home = home
+        self._salt = load_credentials(home).salt
         self._numbers_as_labels = numbers_as_labels
         self._lock = threading.Lock()
         self._holdings: dict[str, Holding] = {}
@@ -40,7 +42,7 @@ class Stock:
 
     def holding(self, dataset: str) -> Holding:
         with self._lock:
-            fresh = Holding(self._home.spool, numbers_as_labels=self._numbers_as_labels)
+            fresh = Holding(self._home.spool, self._salt, numbers_as_labels=self._numbers_as_labels)
             return self._holdings.setdefault(dataset, fresh)
 
     def preload(self) -> None:

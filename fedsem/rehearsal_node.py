@@ -1,0 +1,91 @@
+"""A rehearsal's node process: it plays the custodian of one file, then runs as any node does."""
+
+import json
+import logging
+import os
+import queue
+import shutil
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from estimation.errors import DataError
+from party_node import membership, sources
+from party_node.config import FORMAT, LONGEST_LABEL, LONGEST_NAME, Consents, Limits, SourceSettings
+from party_node.faults import sanitized
+from party_node.holding import SMALL_SOURCE_BYTES
+from party_node.home import Home
+from party_node.node import run_node
+from party_node.sources.reader import plain_name
+from party_node.stock import Stock
+from protocol.identity import fingerprint
+from protocol.transport import ANYONE
+
+_NO_LIMIT = 10**9
+
+
+def main(root: Path, name: str) -> None:
+    logging.basicConfig()
+    orders: queue.Queue[dict[str, Any]] = queue.Queue()
+    threading.Thread(target=_listen, args=(orders, root), daemon=True).start()
+    try:
+        _play(Home(root / "nodes" / name), orders)
+    except Exception as failure:
+        error = sanitized(failure)
+        _say(error=type(error).__name__, code=error.code, message=error.message)
+    threading.Event().wait()  # `_listen` ends the process
+
+
+def _play(home: Home, orders: queue.Queue[dict[str, Any]]) -> None:
+    order = orders.get()
+    datasets = {order["dataset"]: _offer_everything(order["source"], order["key"])}
+    config = {"format": FORMAT, "limits": dict.fromkeys(Limits.model_fields, _NO_LIMIT), "datasets": datasets}
+    identity = membership.create(home, tomlkit.dumps(config))
+    stock = Stock(home, numbers_as_labels=True)
+    stock.holding(order["dataset"]).load(stock.current()[0].datasets[order["dataset"]])
+    _say(fingerprint=fingerprint(identity.public))
+    order = orders.get()
+    membership.enrol(home, order["url"], order["invitation"])
+    membership.edit(home, "peers", order["peers"])
+    run_node(home, stock, approve_at_once=True, on_connect=_say)
+
+
+def _offer_everything(settings: dict[str, Any], key: str | None) -> dict[str, Any]:
+    source = SourceSettings(**settings).resolved()
+    columns = {column.name: column for column in sources.describe(source) if len(column.name) <= LONGEST_NAME}
+    dataset = {"source": settings, "researchers": [ANYONE], "consent": dict.fromkeys(Consents.model_fields, True)}
+    if key is not None:
+        key = plain_name(key)
+        if not columns.pop(key, None):
+            raise DataError("unknown-variable", f"{source} has no key column {key}. Give None for a file without one.")
+        dataset["key"] = {"column": key, "namespace": key}
+    if not columns:
+        raise DataError("empty-source", f"{source} has no columns to offer.")
+    is_small = source.path is not None and source.path.stat().st_size < SMALL_SOURCE_BYTES
+    return dataset | {"variables": {name: _variable(column, is_small) for name, column in columns.items()}}
+
+
+def _variable(column: sources.Description, is_small: bool) -> dict[str, Any]:
+    """In a large source, whole numbers get their labels only when a job groups by them."""
+    label = column.label[:LONGEST_LABEL]
+    if column.type == "number" or (column.type == "category" and not is_small):
+        return {"label": label}
+    return {"label": label, "type": "category", "shareable": True, "namespace": column.name}
+
+
+def _listen(orders: queue.Queue[dict[str, Any]], root: Path) -> None:
+    for line in sys.stdin:
+        orders.put(json.loads(line))
+    shutil.rmtree(root, ignore_errors=True)  # the parent has died, and cannot
+    os._exit(0)
+
+
+def _say(**message: str) -> None:
+    print(json.dumps(message), flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
