@@ -47,14 +47,14 @@ def draw(
         known = ", ".join(filter(None, parts(source))) or "none"
         raise ModelError("unknown-part", f"There is no group or level {part!r:.60}. The model has {known}.")
     refuse_if_too_large(shown)
-    caption = _caption(source, standardized)
+    caption = _caption(source, standardized, any(figure.omits_covariates for figure in shown))
     with _GRAPHVIZ:
         if format == "dot":
             return editable(shown, caption).string().encode()
         graph = positioned(shown, caption)
         if format == "png":
             graph.graph_attr.update(dpi=PNG_DPI, size=PNG_MAX_INCHES)
-        picture = graph.draw(format=format, prog="nop2")
+        picture = graph.draw(format=format)
     return GRAPHVIZ_NAMES.sub(b"", picture) if format == "svg" else picture
 
 
@@ -63,8 +63,9 @@ def _holders(source: Result | Check) -> Holders:
     return {node["node"]: node["variables"] for node in federation["nodes"]} if federation else {}
 
 
-def _caption(source: Result | Check, standardized: bool) -> list[str]:
+def _caption(source: Result | Check, standardized: bool, omits_covariates: bool) -> list[str]:
     estimates = "Standardized estimates. " if standardized else "Unstandardized estimates. "
     notes = [f"{estimates if 'fit' in source else ''}Broken lines are fixed parameters."]
+    notes += ["The covariates covary as in the sample, which is not drawn."] * omits_covariates
     notes += [printable(f"Warning: {notice['message']}") for notice in source["warnings"]]
     return [line for note in notes for line in textwrap.wrap(note, CAPTION_WIDTH, max_lines=8)]

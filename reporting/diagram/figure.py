@@ -13,6 +13,7 @@ from reporting.wording import place, place_heading, printable
 MAX_VARIABLES = 400
 MAX_ARROWS = 2500
 NAME_WIDTH = 14
+FEW_COVARIATES = 3
 
 Holders = Mapping[str, Sequence[str]]
 """The variables that each site holds."""
@@ -25,6 +26,8 @@ class Variable:
     name: str
     latent: bool
     sites: tuple[str, ...]
+    factors: frozenset[str]
+    """Those that it measures, even with a loading fixed to zero."""
 
     @property
     def lines(self) -> list[str]:
@@ -57,6 +60,11 @@ class Figure:
     title: str
     variables: list[Variable]
     arrows: list[Arrow]
+    omits_covariates: bool
+
+    @property
+    def paths(self) -> list[Arrow]:
+        return [arrow for arrow in self.arrows if not arrow.two_headed and arrow.tail != arrow.head]
 
 
 def figures(source: Result | Check, standardized: bool, holders: Holders) -> list[Figure]:
@@ -64,7 +72,7 @@ def figures(source: Result | Check, standardized: bool, holders: Holders) -> lis
     for row in source["parameters"]:
         if row["op"] != ":=":
             blocks.setdefault(place(row), []).append(row)
-    return [_figure(rows, standardized, holders) for rows in blocks.values()]
+    return [_figure(rows, _covariates(source, part), standardized, holders) for part, rows in blocks.items()]
 
 
 def refuse_if_too_large(shown: Sequence[Figure]) -> None:
@@ -77,12 +85,39 @@ def refuse_if_too_large(shown: Sequence[Figure]) -> None:
         )
 
 
-def _figure(rows: Sequence[Parameter | CheckedParameter], standardized: bool, holders: Holders) -> Figure:
+def _covariates(source: Mapping[str, Any], part: str) -> set[str]:
+    """The variables whose moments are fixed to the sample's."""
+    if "blocks" in source:
+        return {name for block in source["blocks"] if place(block) == part for name in block["fixed_x"]}
+    return {
+        row["lhs"]
+        for row in source["parameters"]
+        if place(row) == part and not row["free"] and row["value"] is None and row["op"] == "~~"
+    }
+
+
+def _figure(
+    rows: Sequence[Parameter | CheckedParameter], covariates: set[str], standardized: bool, holders: Holders
+) -> Figure:
     latent = {row["lhs"] for row in rows if row["op"] == "=~"}
     names = dict.fromkeys(name for row in rows for name in (row["lhs"], row["rhs"]) if name)
-    variables = [Variable(name, name in latent, () if name in latent else _sites(name, holders)) for name in names]
+    loadings = [(row["lhs"], row["rhs"]) for row in rows if row["op"] == "=~"]
+    variables = [
+        Variable(
+            name,
+            latent=name in latent,
+            sites=() if name in latent else _sites(name, holders),
+            factors=frozenset(factor for factor, indicator in loadings if indicator == name),
+        )
+        for name in names
+    ]
     arrows = [_arrow(row, standardized) for row in rows if _is_drawn(row)]
-    return Figure(place(rows[0]), place_heading(rows[0]), variables, arrows)
+    # The moments of covariates are not estimates, and their arrows would hide those that are.
+    many = len(covariates) > FEW_COVARIATES
+    arrows = [
+        each for each in arrows if not {each.tail, each.head} <= covariates or (each.tail != each.head and not many)
+    ]
+    return Figure(place(rows[0]), place_heading(rows[0]), variables, arrows, many)
 
 
 def _sites(variable: str, holders: Holders) -> tuple[str, ...]:
@@ -112,5 +147,7 @@ def _text(row: Mapping[str, Any], standardized: bool) -> str:
     value = row["std_all" if standardized else "est"]
     if value is None:
         return ""
+    if not (row["free"] or standardized) and value % 1 == 0:
+        return f"{value:g}"
     in_own_units = not standardized and value != 0 and (abs(value) >= 1e4 or max(abs(value), row["se"] or 0) < 0.005)
     return f"{value:.2g}" if in_own_units else f"{value:z.2f}"

@@ -17,14 +17,14 @@ class Shape:
     centre: complex
     radius: float
 
-    def covers(self, point: complex, margin: float = 0) -> bool:
-        offset = point - self.centre
-        distance = max(abs(offset.real), abs(offset.imag)) if self.kind == "square" else abs(offset)
-        return distance <= self.radius + margin
+    def covers(self, point: complex) -> bool:
+        return self._length(point - self.centre) <= self.radius
 
-    def edge(self, direction: complex) -> float:
-        """How far the outline is from the centre, along a unit vector."""
-        return self.radius / (max(abs(direction.real), abs(direction.imag)) if self.kind == "square" else 1)
+    def rim(self, direction: complex) -> complex:
+        return self.centre + direction * self.radius / self._length(direction)
+
+    def _length(self, offset: complex) -> float:
+        return max(abs(offset.real), abs(offset.imag)) if self.kind == "square" else abs(offset)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ class Canvas:
         self._cost = np.zeros((int(size.real) + 1, int(size.imag) + 1), dtype=np.int32)
 
     def cost_along(self, curve: Curve) -> int:
-        return int(self._cost[self._cells(curve)].sum())
+        """But for its ends, which touch the shapes that it joins."""
+        return int(self._cost[self._cells(curve)][3:-3].sum())
 
     def cost_within(self, centre: complex, half: complex) -> int:
         return int(self._cost[self._window(centre, half)].sum())

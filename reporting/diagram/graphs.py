@@ -40,7 +40,7 @@ def editable(figures: Sequence[Figure], caption: Sequence[str]) -> AGraph:
 
 
 def positioned(figures: Sequence[Figure], caption: Sequence[str]) -> AGraph:
-    """For the `nop2` engine, which only renders. Wide panels are stacked, and tall ones stand side by side."""
+    """Ready to render. Wide panels are stacked, and tall ones stand side by side."""
     picture = _Picture(_graph(caption, outputorder="edgesfirst", pad=0.2), _tints(figures))
     corner, bottom, stacked = 0j, 0.0, None
     for figure in figures:
@@ -54,6 +54,7 @@ def positioned(figures: Sequence[Figure], caption: Sequence[str]) -> AGraph:
         stacked = size.real > size.imag if stacked is None else stacked
         corner += -1j * (size.imag + GAP + 10) if stacked else size.real + GAP
     picture.add_key(complex(0, bottom - 30))
+    picture.graph.has_layout = True
     return picture.graph
 
 
@@ -93,8 +94,9 @@ class _Picture:
 
 def _graph(caption: Sequence[str], **attributes: Any) -> AGraph:
     graph = AGraph(name="model", directed=True, strict=False, **attributes)
-    lines = "".join(f"{_label(line)}\\l" for line in caption)
-    graph.graph_attr.update(fontname="Helvetica", fontsize=11, fontcolor=INK, labeljust="l", label=f"\\l{lines}")
+    # An empty line in a label crashes Graphviz, so the gap above the caption is a space.
+    lines = "".join(f"{_label(line)}\\l" for line in (" ", *caption))
+    graph.graph_attr.update(fontname="Helvetica", fontsize=11, fontcolor=INK, labeljust="l", label=lines)
     graph.node_attr.update(fontname="Helvetica", fontsize=11, fontcolor=INK, color=INK)
     graph.node_attr.update(style="filled", fillcolor="white", margin=0)
     graph.edge_attr.update(fontname="Helvetica", fontsize=10, arrowsize=0.65)

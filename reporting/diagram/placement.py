@@ -1,84 +1,116 @@
 """Where the variables go: Graphviz's dot ranks them from left to right along the one-headed arrows."""
 
-from itertools import pairwise
-
+import numpy as np
 from pygraphviz import AGraph
 
-from reporting.diagram.figure import Figure, Variable
+from reporting.diagram.figure import Figure
 from reporting.diagram.geometry import Shape
 
-LETTER = 6.2
+LETTER = 6.6
 """The usual width of a letter of a name, in points."""
-MANY_PATHS = 60
+MANY_PATHS = 80
+
+Indicators = dict[str, frozenset[str]]
+"""The observed variables that only measure factors, with those factors. Also any that no path touches."""
 
 
 def place_variables(figure: Figure) -> dict[str, Shape]:
-    radii = _radii(figure)
-    number = {variable.name: index for index, variable in enumerate(figure.variables)}
-    has_means = any(arrow.kind == "intercept" for arrow in figure.arrows)
     indicators = _indicators(figure)
-    graph = AGraph(directed=True, rankdir="LR", splines="none", nodesep=0.2, ranksep=1.6, nslimit=4, mclimit=0.5)
-    graph.node_attr.update(shape="box", fixedsize="true", label="")
-    for name, radius in radii.items():
-        room = (14 if has_means else 0) if name in indicators else 56
-        graph.add_node(number[name], width=radius / 36, height=(2 * radius + room) / 72)
-    links = _links(figure)
-    for tail, head, weight in links:
-        graph.add_edge(number[tail], number[head], weight=weight)
-    if sum(arrow.kind == "regression" for arrow in figure.arrows) > MANY_PATHS:
-        graph.tred()  # dot is slow on many arrows that skip ranks, and the ranks are the same without them
-    _keep_order(graph, [number[name] for name in number if name in indicators])
-    graph.layout("dot")
+    radii = _radii(figure, indicators)
+    centres = _upright(_ranked(figure, indicators, radii))
+    for family in _families(indicators).values():
+        for rank in {centres[name].real for name in family}:
+            # Indicators of the same factors swap places, so as to stand in the order of the model text.
+            names = [name for name in family if centres[name].real == rank]
+            centres.update(zip(names, sorted(map(centres.__getitem__, names), key=lambda at: -at.imag), strict=True))
     return {
-        variable.name: Shape(
-            "circle" if variable.latent else "square",
-            complex(*map(float, graph.get_node(number[variable.name]).attr["pos"].split(","))),
-            radii[variable.name],
-        )
-        for variable in figure.variables
+        each.name: Shape("circle" if each.latent else "square", centres[each.name], radii[each.name])
+        for each in figure.variables
     }
 
 
-def _indicators(figure: Figure) -> set[str]:
-    """The observed variables that measure a factor and cause nothing."""
-    measures = {arrow.head for arrow in figure.arrows if arrow.kind == "loading"}
-    causes = {arrow.tail for arrow in figure.arrows if arrow.kind in ("loading", "regression")}
-    return measures - causes
-
-
-def _radii(figure: Figure) -> dict[str, float]:
-    """Variables of one role share the size that the longest of their names needs."""
-    indicators = _indicators(figure)
-
-    def role(variable: Variable) -> tuple[bool, bool]:
-        return variable.latent, variable.name in indicators
-
-    needed: dict[tuple[bool, bool], float] = {}
-    for variable in figure.variables:
-        half = max(LETTER * max(map(len, variable.lines)), 13 * len(variable.lines)) / 2
-        radius = max(half + 8, 29) if variable.latent else max(half + 4, 19)
-        needed[role(variable)] = max(radius, needed.get(role(variable), 0))
-    return {variable.name: needed[role(variable)] for variable in figure.variables}
-
-
-def _links(figure: Figure) -> list[tuple[str, str, int]]:
-    """Left, right and pull. As in textbooks, the indicators of an exogenous factor are on its outer side."""
-    paths = [arrow for arrow in figure.arrows if arrow.kind in ("loading", "regression") and arrow.tail != arrow.head]
-    exogenous = {arrow.tail for arrow in paths if arrow.kind == "regression"} - {arrow.head for arrow in paths}
-    outer = _indicators(figure) - {arrow.head for arrow in paths if arrow.tail not in exogenous}
-    return [
-        (arrow.head, arrow.tail, 4)
-        if arrow.head in outer
-        else (arrow.tail, arrow.head, 4 if arrow.kind == "loading" else 2)
-        for arrow in paths
+def _ranked(figure: Figure, indicators: Indicators, radii: dict[str, float]) -> dict[str, complex]:
+    number = {name: index for index, name in enumerate(radii)}
+    has_means = any(arrow.kind == "intercept" for arrow in figure.arrows)
+    graph = AGraph(directed=True, rankdir="LR", splines="none", nodesep=0.2, ranksep=1.7, nslimit=4, mclimit=0.5)
+    graph.node_attr.update(shape="box", fixedsize="true", label="")
+    for each in figure.variables:
+        room = 14 * has_means if each.name in indicators else 64 if each.latent else 84
+        graph.add_node(number[each.name], width=radii[each.name] / 36, height=(2 * radii[each.name] + room) / 72)
+    outer = _outer(figure, indicators)
+    links = [
+        (number[arrow.head], number[arrow.tail]) if arrow.head in outer else (number[arrow.tail], number[arrow.head])
+        for arrow in figure.paths
     ]
+    for left, right in _without_shortcuts(links, len(number)) if len(links) > MANY_PATHS else links:
+        graph.add_edge(
+            left, right, weight=2 if {figure.variables[end].name for end in (left, right)} & {*indicators} else 1
+        )
+    inner = {name: factors for name, factors in indicators.items() if name not in outer}
+    for names in _covarying(figure, inner):
+        graph.add_subgraph([number[name] for name in names], rank="same")
+    graph.layout("dot")
+    return {name: complex(*map(float, graph.get_node(index).attr["pos"].split(","))) for name, index in number.items()}
 
 
-def _keep_order(graph: AGraph, indicators: list[int]) -> None:
-    """Indicators of the same factors stand in the order of the model text."""
-    families: dict[frozenset[str], list[int]] = {}
-    for indicator in indicators:
-        families.setdefault(frozenset(graph.neighbors(indicator)), []).append(indicator)
-    for family in families.values():
-        graph.add_subgraph(family, rank="same")
-        graph.add_edges_from(pairwise(family), weight=0)
+def _indicators(figure: Figure) -> Indicators:
+    causes, effects = {arrow.tail for arrow in figure.paths}, {arrow.head for arrow in figure.paths}
+    return {
+        each.name: each.factors
+        for each in figure.variables
+        if not each.latent and each.name not in causes and (each.factors or each.name not in effects)
+    }
+
+
+def _families(indicators: Indicators) -> dict[frozenset[str], list[str]]:
+    families: dict[frozenset[str], list[str]] = {}
+    for name, factors in indicators.items():
+        families.setdefault(factors, []).append(name)
+    return families
+
+
+def _outer(figure: Figure, indicators: Indicators) -> set[str]:
+    """As in textbooks, the indicators of a factor that is only a cause are on its left."""
+    exogenous = {arrow.tail for arrow in figure.paths if arrow.kind == "regression"}
+    exogenous -= {arrow.head for arrow in figure.paths}
+    return {name for name, factors in indicators.items() if factors and factors <= exogenous}
+
+
+def _covarying(figure: Figure, indicators: Indicators) -> list[list[str]]:
+    """Families with correlated residuals share a rank, so that their arcs cross nothing else."""
+    families = _families(indicators)
+    pairs = dict.fromkeys(
+        (indicators[arrow.tail], indicators[arrow.head])
+        for arrow in figure.arrows
+        if arrow.kind == "covariance" and arrow.tail in indicators and arrow.head in indicators
+    )
+    return [families[first] + families[second] for first, second in pairs if first != second]
+
+
+def _radii(figure: Figure, indicators: Indicators) -> dict[str, float]:
+    """Variables of one role share the size that the longest of their names needs."""
+    roles = {each.name: (each.latent, each.name in indicators) for each in figure.variables}
+    needed: dict[tuple[bool, bool], float] = {}
+    for each in figure.variables:
+        half = max(LETTER * max(map(len, each.lines)), 13 * len(each.lines)) / 2
+        radius = max(half + 7, 29) if each.latent else max(half + 3, 19)
+        needed[roles[each.name]] = max(radius, needed.get(roles[each.name], 0))
+    return {name: needed[role] for name, role in roles.items()}
+
+
+def _without_shortcuts(links: list[tuple[int, int]], size: int) -> list[tuple[int, int]]:
+    """dot takes minutes over many arrows that skip ranks, and the ranks are the same without them."""
+    direct = np.zeros((size, size), dtype=np.float32)
+    direct[tuple(zip(*links, strict=True))] = 1
+    reached = direct
+    for _ in range(size.bit_length()):
+        reached = np.minimum(reached + reached @ reached, 1)
+    detours = direct @ reached
+    return [link for link in links if not detours[link]]
+
+
+def _upright(centres: dict[str, complex]) -> dict[str, complex]:
+    """Turned upside down if that brings what the model text names first to the top."""
+    heights = np.array([centre.imag for centre in centres.values()])
+    rising = np.arange(len(heights)) @ (heights - heights.mean()) > 0
+    return {name: centre.conjugate() if rising else centre for name, centre in centres.items()}

@@ -5,16 +5,18 @@ minutes on a large model.
 """
 
 import cmath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from reporting.diagram.figure import Arrow, Figure
 from reporting.diagram.geometry import Canvas, Curve, Shape
 
 MARGIN = 420 + 420j
-SHAPE_COST, LABEL_COST, LINE_COST = 60, 40, 6
-DIRECTIONS = [cmath.rect(1, cmath.pi * step / 8) for step in (0, 8, 4, 12, 2, 6, 10, 14, 1, 3, 5, 7, 9, 11, 13, 15)]
+SHAPE_COST, LABEL_COST, LINE_COST, BEND_COST = 60, 40, 6, 4
+DIRECTIONS = [cmath.rect(1, cmath.pi * step / 8) for step in range(16)]
 ALONG = (0.5, 0.58, 0.42, 0.66, 0.34, 0.74, 0.26, 0.82, 0.18, 0.88, 0.12)
+PATH_BENDS = (0, 30, 55, 85, 120, 170, 230)
 
 
 @dataclass(frozen=True)
@@ -33,90 +35,103 @@ def label_half(text: str) -> complex:
 
 def route_arrows(figure: Figure, shapes: Mapping[str, Shape]) -> list[Route]:
     router = _Router(shapes)
-    kinds = ("loading", "regression", "covariance")
-    links = [(arrow, router.link(arrow)) for kind in kinds for arrow in figure.arrows if arrow.kind == kind]
-    own = [router.variance(arrow) for arrow in figure.arrows if arrow.kind == "variance"]
-    own += [router.intercept(arrow) for arrow in figure.arrows if arrow.kind == "intercept"]
-    return [*(router.labelled(arrow, curve) for arrow, curve in links), *own]
+    links = []
+    for arrow in figure.paths:
+        links.append((arrow, router.link(arrow)))
+        router.canvas.add_curve(links[-1][1], LINE_COST)
+    # Covariances avoid the paths but not each other, so that they gather on one side.
+    arcs = [(arrow, router.link(arrow)) for arrow in figure.arrows if arrow.kind == "covariance"]
+    for _, curve in arcs:
+        router.canvas.add_curve(curve, LINE_COST)
+    own = [router.own(arrow) for arrow in figure.arrows if arrow.tail == arrow.head]
+    return [*(router.labelled(arrow, curve) for arrow, curve in links + arcs), *own]
 
 
 class _Router:
     def __init__(self, shapes: Mapping[str, Shape]) -> None:
         self._shapes = shapes
         xs, ys = [shape.centre.real for shape in shapes.values()], [shape.centre.imag for shape in shapes.values()]
-        self._middle = (min(xs) + max(xs)) / 2
-        self._canvas = Canvas(complex(min(xs), min(ys)) - MARGIN, complex(max(xs), max(ys)) + MARGIN)
+        self.canvas = Canvas(complex(min(xs), min(ys)) - MARGIN, complex(max(xs), max(ys)) + MARGIN)
         self._joined: set[frozenset[str]] = set()
+        self._spokes: dict[str, list[tuple[complex, Arrow]]] = {name: [] for name in shapes}
+        """The directions in which arrows already leave each variable."""
         for shape in shapes.values():
-            self._canvas.add_shape(shape, SHAPE_COST)
+            self.canvas.add_shape(shape, SHAPE_COST)
 
     def link(self, arrow: Arrow) -> Curve:
         """A path is straight unless something is in its way. A covariance always bends."""
         tail, head = self._shapes[arrow.tail], self._shapes[arrow.head]
-        if tail is head:
-            return self.variance(arrow).curve
-        pair, length = frozenset((arrow.tail, arrow.head)), abs(head.centre - tail.centre)
-        if arrow.two_headed:
-            least = min(1.4 * tail.radius + 14 + 0.27 * length, 300)
-            bends, shoulder = [least, 1.35 * least, 1.8 * least], 0.15
-        else:
-            bends, shoulder = [0.0, 30, 55, 85, 120, 170, 230][pair in self._joined :], 1 / 3
-        self._joined.add(pair)
-        best, least_cost = None, 0.0
-        for bend in (signed for bend in bends for signed in dict.fromkeys((bend, -bend))):
-            if best and least_cost <= 4 * abs(bend):
+        options: list[tuple[float, Curve]] = []
+        for bend in self._bends(arrow):
+            if options and min(cost for cost, _ in options) <= BEND_COST * abs(bend):
                 break
-            curve = Curve.between(tail.centre, head.centre, bend, shoulder).outside(tail, head)
-            cost = self._canvas.cost_along(curve.shortened(at_start=True)) + 4 * abs(bend)
-            if best is None or cost < least_cost:
-                best, least_cost = curve, cost
-        assert best is not None
-        self._canvas.add_curve(best, 1 if arrow.two_headed else LINE_COST)
+            curve = Curve.between(tail.centre, head.centre, bend, 0.15 if arrow.two_headed else 1 / 3)
+            curve = curve.outside(tail, head)
+            options.append((self.canvas.cost_along(curve) + BEND_COST * abs(bend), curve))
+        _, best = min(options, key=itemgetter(0))
+        self._joined.add(frozenset((arrow.tail, arrow.head)))
+        self._spokes[arrow.tail].append((_unit(best.at(0) - tail.centre), arrow))
+        self._spokes[arrow.head].append((_unit(best.at(1) - head.centre), arrow))
         return best
 
     def labelled(self, arrow: Arrow, curve: Curve) -> Route:
         half = label_half(arrow.text)
-        costs = {t: self._canvas.cost_within(curve.at(t), half) + 90 * abs(t - 0.5) for t in ALONG}
+        costs = {t: self.canvas.cost_within(curve.at(t), half) + 90 * abs(t - 0.5) for t in ALONG}
         return self._taken(Route(arrow, curve, curve.at(min(costs, key=costs.__getitem__))))
 
-    def variance(self, arrow: Arrow) -> Route:
-        shape, half = self._shapes[arrow.head], label_half(arrow.text)
-        candidates = []
-        for direction in self._outwards(shape):
-            rim = shape.centre + shape.edge(direction) * direction
-            loop = Curve((shape.centre, rim + direction * (34 + 24j), rim + direction * (34 - 24j), shape.centre))
-            loop = loop.outside(shape, shape)
-            beyond = complex(direction.real * (half.real + 2), direction.imag * (half.imag + 2))
-            candidates.append(Route(arrow, loop, loop.at(0.5) + beyond))
-        return self._emptiest(candidates)
+    def own(self, arrow: Arrow) -> Route:
+        """A variance or an intercept goes on the side of its variable that faces away from the paths."""
+        shape, spokes = self._shapes[arrow.head], self._spokes[arrow.head]
+        draw = _intercept if arrow.kind == "intercept" else _loop
+        away = _unit(-sum(spoke for spoke, other in spokes if other.kind in ("loading", "regression")) + 0.01)
+        away = _unit(away.real) if abs(away.real) > 0.6 else away
 
-    def intercept(self, arrow: Arrow) -> Route:
-        """Each intercept has a small triangle of its own, since arrows from a single one would cross everything."""
-        shape = self._shapes[arrow.head]
-        candidates = []
-        for direction in self._outwards(shape):
-            constant = Shape("triangle", shape.centre + (shape.edge(direction) + 66) * direction, 8)
-            rim = shape.centre + shape.edge(direction) * direction
-            curve = Curve.between(constant.centre - constant.radius * direction, rim)
-            candidates.append(Route(arrow, curve, curve.at(0.4), constant))
-        return self._emptiest(candidates)
+        def cost(direction: complex) -> float:
+            route = draw(arrow, shape, direction)
+            triangle = self.canvas.cost_within(route.constant.centre, 11 + 11j) if route.constant else 0
+            label = self.canvas.cost_within(route.label, label_half(arrow.text))
+            room = 0.38 if route.constant else 0.75
+            crowding = sum(max(room - abs(spoke - direction), 0) for spoke, _ in spokes)
+            return triangle + label + self.canvas.cost_along(route.curve) + 900 * crowding + 45 * abs(direction - away)
 
-    def _outwards(self, shape: Shape) -> list[complex]:
-        return [-each.conjugate() for each in DIRECTIONS] if shape.centre.real < self._middle else DIRECTIONS
-
-    def _emptiest(self, candidates: list[Route]) -> Route:
-        def cost(route: Route) -> int:
-            triangle = self._canvas.cost_within(route.constant.centre, 11 + 11j) if route.constant else 0
-            line = self._canvas.cost_along(route.curve.shortened(at_start=True))
-            return triangle + line + self._canvas.cost_within(route.label, label_half(route.arrow.text))
-
-        best = min(candidates, key=cost)
-        self._canvas.add_curve(best.curve, LABEL_COST)
+        direction = min(DIRECTIONS, key=cost)
+        best = draw(arrow, shape, direction)
+        spokes.append((direction, arrow))
+        self.canvas.add_curve(best.curve, LINE_COST)
         if best.constant:
-            self._canvas.add_shape(best.constant, SHAPE_COST)
+            self.canvas.add_shape(best.constant, SHAPE_COST)
         return self._taken(best)
+
+    def _bends(self, arrow: Arrow) -> list[float]:
+        """Least first, to either side."""
+        tail, head = self._shapes[arrow.tail], self._shapes[arrow.head]
+        if arrow.two_headed:
+            least = min(1.4 * tail.radius + 26 + 0.27 * abs(head.centre - tail.centre), 300)
+            same_rank = tail.centre.real == head.centre.real
+            sizes: Sequence[float] = [least * factor for factor in (0.4, 0.7, 1, 1.35, 1.8)[2 * same_rank :]]
+        else:
+            sizes = PATH_BENDS[frozenset((arrow.tail, arrow.head)) in self._joined :]
+        return list(dict.fromkeys(side * size for size in sizes for side in (1, -1)))
 
     def _taken(self, route: Route) -> Route:
         if route.arrow.text:
-            self._canvas.add_box(route.label, label_half(route.arrow.text), LABEL_COST)
+            self.canvas.add_box(route.label, label_half(route.arrow.text), LABEL_COST)
         return route
+
+
+def _loop(arrow: Arrow, shape: Shape, direction: complex) -> Route:
+    start, end = (shape.rim(direction * cmath.rect(1, side * 7 / shape.radius)) for side in (1, -1))
+    loop = Curve((start, start + direction * (24 + 7j), end + direction * (24 - 7j), end))
+    half = label_half(arrow.text) + (2 + 2j)
+    return Route(arrow, loop, loop.at(0.5) + complex(direction.real * half.real, direction.imag * half.imag))
+
+
+def _intercept(arrow: Arrow, shape: Shape, direction: complex) -> Route:
+    """Each has a small triangle of its own, since the arrows from a single one would cross everything."""
+    constant = Shape("triangle", shape.rim(direction) + 66 * direction, 7)
+    curve = Curve.between(constant.rim(-direction), shape.rim(direction))
+    return Route(arrow, curve, curve.at(0.42), constant)
+
+
+def _unit(vector: complex) -> complex:
+    return vector / abs(vector)
