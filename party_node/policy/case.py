@@ -1,24 +1,23 @@
-"""The node's way in: a `Policy` for as long as it runs, and a `Case` for each attempt at a job."""
+"""One attempt at a job: screened, perhaps held, and then entered in the ledger or forgotten."""
 
-import hashlib
+import secrets
+import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
-import msgspec
-
 from estimation.errors import RefusedError
-from party_node.policy import holds
-from party_node.policy.holds import Hold
-from party_node.policy.settings import Rules
+from party_node.policy import holds, ledger, screening
+from party_node.policy.application import REVIEW_ALL, Application
+from party_node.policy.cohort import of_clusters, of_people
+from party_node.policy.holds import Scope
+from party_node.policy.ledger import Ledger
 from party_node.policy.store import Store
-from protocol.custody import Dataset, Finding, Release
-from protocol.job import Job
+from protocol.custody import Finding, Release
 
-_DAY_SECONDS = 24 * 3600
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -30,61 +29,114 @@ class Ruling:
     hold: int | None = None
 
 
-class Policy:
-    """Safe to share between threads, and to open in several processes. `path` is created if it does not exist."""
-
-    def __init__(self, path: Path, *, approve_at_once: bool = False) -> None:
-        """With `approve_at_once`, as in a rehearsal, a hold is announced and then approved without a custodian."""
-        self._store = Store(path)
-        self._approve_at_once = approve_at_once
-
-    def count_job(self, job: Job, jobs_per_day: int) -> None:
-        """Count the job among those of the last 24 hours, or refuse it. Its attempts count as one."""
-        digest = hashlib.sha256(msgspec.msgpack.encode(msgspec.structs.replace(job, attempt=0))).digest()
-        with self._store.transaction() as db:
-            db.execute("DELETE FROM jobs WHERE time <= ?", (time.time() - _DAY_SECONDS,))
-            is_new = db.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (digest, time.time())).rowcount
-            if is_new and db.execute("SELECT count(*) FROM jobs").fetchone()[0] > jobs_per_day:
-                raise RefusedError("daily-limit", f"The node has taken its {jobs_per_day} jobs for 24 hours.")
-
-    def open(self, job: Job, node: str, dataset: Dataset, rules: Rules, cancelled: threading.Event) -> "Case":
-        """`node` is this node's name. Setting `cancelled` ends a wait for the custodian."""
-        return Case()
-
-    def waiting(self) -> list[Hold]:
-        """The holds that need a decision, oldest first."""
-        with self._store.transaction() as db:
-            return holds.waiting(db)
-
-    def decide(self, hold: int, *, approve: bool, for_good: bool = False) -> Hold:
-        with self._store.transaction(durable=True) as db:
-            return holds.decide(db, hold, approve=approve, for_good=for_good)
-
-    def standing(self) -> list[Hold]:
-        """The holds that were decided for good."""
-        with self._store.transaction() as db:
-            return holds.standing(db)
-
-    def revoke(self, hold: int) -> Hold:
-        """Take back a decision for good, so that the next such job is held again."""
-        with self._store.transaction(durable=True) as db:
-            return holds.revoke(db, hold)
-
-    def close(self) -> None:
-        self._store.close()
-
-
 class Case:
     """The `screen` and `clear` of a `protocol.custody.Custodian`. Always `close` it."""
 
+    def __init__(
+        self, store: Store, application: Application, cancelled: threading.Event, approve_at_once: bool
+    ) -> None:
+        self._store, self._application, self._rules = store, application, application.rules
+        self._cancelled, self._approve_at_once = cancelled, approve_at_once
+        self._claim = secrets.token_bytes(16)
+        self._release: Release | None = None
+        self._release_digest = b""
+        self._has_reserved = False
+
     def screen(self, release: Release) -> list[Finding]:
         """Apply the rules and reserve the release in the ledger, in one transaction."""
-        raise NotImplementedError
+        self._release = release
+        findings: list[Finding] = []
+        if len(release.rows):
+            with self._store.transaction() as db:
+                findings += self._examine(db, release)
+                roster = self._application.new_roster
+                decided = holds.precedent(db, self._scope(roster))
+                if not decided or decided[1] != "approved":
+                    findings.append(roster)
+        return [*findings, REVIEW_ALL] if self._rules.review_all else findings
 
     def clear(self, findings: Sequence[Finding], announce: Callable[[Sequence[str]], None]) -> list[Ruling]:
         """Return once aggregates may leave, or raise `rejected`, `hold-expired` or `cancelled`."""
-        raise NotImplementedError
+        rulings = {finding: self._ruling(finding) for finding in findings}
+        if undecided := [finding for finding, ruling in rulings.items() if ruling is None]:
+            rulings |= {ruling.finding: ruling for ruling in self._hold(undecided, announce)}
+        if self._has_reserved:
+            with self._store.transaction(durable=True) as db:
+                if not ledger.confirm(db, self._claim):
+                    raise RefusedError("cancelled", "Another node process took over the ledger. Run only one.")
+        return list(filter(None, rulings.values()))
 
     def close(self, *, released: bool = True) -> None:
         """End the attempt. The ledger forgets it if it was never cleared, or if surely no aggregate was `released`."""
-        raise NotImplementedError
+        if self._has_reserved:
+            with self._store.transaction() as db:
+                (ledger.settle if released else ledger.forget)(db, self._claim)
+
+    def _examine(self, db: sqlite3.Connection, release: Release) -> Iterator[Finding]:
+        application, needs = self._application, self._application.job.needs
+        people = of_people(application.dataset_name, application.dataset, release, needs)
+        books = [Ledger(db, self._store.secret, people, needs.higher_moments)]
+        if needs.two_level and needs.cluster:
+            clusters = of_clusters(people, release, needs.cluster, books[0].earlier_variables())
+            books.append(Ledger(db, self._store.secret, clusters, needs.higher_moments))
+        # Clusters are no more than their people, so where there are clusters they settle what is too few.
+        yield from screening.small_strata(books[-1].cohort, needs.higher_moments, self._rules)
+        if needs.higher_moments and not needs.two_level and release.cluster is not None:
+            yield from screening.few_clusters(release.cluster, release.group, self._rules)
+        for book in books:
+            yield from screening.rare_values(book.cohort, self._rules)
+            yield from screening.differences(book, self._rules)
+            yield from screening.leverage(book, self._rules)
+            self._has_reserved |= book.reserve(self._claim)
+            self._release_digest += book.digest
+
+    def _scope(self, finding: Finding, *, is_alone: bool = False) -> Scope:
+        return self._application.scope(finding, self._release_digest, is_alone=is_alone)
+
+    def _ruling(self, finding: Finding) -> Ruling | None:
+        with self._store.reading() as db:
+            decided = holds.precedent(db, self._scope(finding))
+        if decided and decided[1] == "rejected":
+            raise _rejection(decided[0])
+        if finding.rule in self._rules.waive and not finding.shared:
+            return Ruling(finding, "waived")
+        return Ruling(finding, "approved-earlier", decided[0]) if decided else None
+
+    def _hold(self, findings: Sequence[Finding], announce: Callable[[Sequence[str]], None]) -> list[Ruling]:
+        assert self._release is not None, "a job is screened before it is cleared"
+        request = self._application.request(self._release, findings)
+        scopes = [self._scope(finding, is_alone=len(findings) == 1) for finding in findings]
+        with self._store.transaction() as db:
+            hold = holds.record(db, request, scopes, time.time() + 3600 * self._rules.hold_hours)
+            if self._approve_at_once:
+                holds.approve_in_rehearsal(db, hold)
+        try:
+            announce(sorted({finding.rule for finding in findings}))
+            return self._await(hold, findings)
+        finally:
+            with self._store.transaction() as db:
+                holds.withdraw(db, hold)
+
+    def _await(self, hold: int, findings: Sequence[Finding]) -> list[Ruling]:
+        while True:
+            with self._store.reading() as db:
+                state = holds.find(db, hold).state
+            if state == "approved":
+                return [Ruling(finding, "approved", hold) for finding in findings]
+            if state == "rejected":
+                raise _rejection(hold)
+            if state == "expired":
+                raise RefusedError("hold-expired", f"Hold {hold} expired before the custodian decided.")
+            # A decision for good on another hold may have settled this one too.
+            rulings = [ruling for ruling in map(self._ruling, findings) if ruling and ruling.hold != hold]
+            if len(rulings) == len(findings):
+                return rulings
+            if self._cancelled.wait(_POLL_SECONDS):
+                raise RefusedError("cancelled", f"The job ended while hold {hold} waited for the custodian.")
+            if state == "withdrawn":  # by an earlier attempt that ended after this one began
+                with self._store.transaction() as db:
+                    holds.reopen(db, hold)
+
+
+def _rejection(hold: int) -> RefusedError:
+    return RefusedError("rejected", f"The custodian rejected the job, in hold {hold}.")

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -41,6 +41,7 @@ class Hold:
     for_good: bool
     created: datetime
     expires: datetime
+    """When a waiting hold lapses, or a decision made once stops serving new attempts at its job."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Scope:
     rule: str
     once: bytes
     for_good: bytes
+    bars: bool
+    """Whether rejecting the hold for good rejects every job with this finding."""
 
 
 def record(db: sqlite3.Connection, request: Request, scopes: Sequence[Scope], expires: float) -> int:
@@ -57,14 +60,25 @@ def record(db: sqlite3.Connection, request: Request, scopes: Sequence[Scope], ex
     digest, now = b"".join(sorted(scope.once for scope in scopes)), time.time()
     undecided = "SELECT id FROM holds WHERE digest = ? AND state IN ('waiting', 'withdrawn') AND expires > ?"
     if earlier := db.execute(undecided, (digest, now)).fetchone():
-        db.execute("UPDATE holds SET state = 'waiting' WHERE id = ?", earlier)
+        reopen(db, earlier[0])
         return earlier[0]
     (hold,) = db.execute(
         "INSERT INTO holds (digest, request, state, created, expires) VALUES (?, ?, 'waiting', ?, ?) RETURNING id",
         (digest, msgspec.json.encode(request), now, expires),
     ).fetchone()
-    db.executemany("INSERT INTO scopes VALUES (?, ?, ?, ?)", [(hold, s.rule, s.once, s.for_good) for s in scopes])
+    db.executemany("INSERT INTO scopes VALUES (?, ?, ?, ?, ?)", [(hold, *astuple(scope)) for scope in scopes])
     return hold
+
+
+def precedent(db: sqlite3.Connection, scope: Scope) -> tuple[int, State] | None:
+    """The decided hold that covers a finding: from an attempt at the same job, or for good. A rejection prevails."""
+    return db.execute(
+        """SELECT id, state FROM scopes JOIN holds ON id = hold
+        WHERE state IN ('approved', 'rejected') AND (
+            once = ? AND expires > ? OR scopes.for_good = ? AND holds.for_good AND (bars OR state = 'approved'))
+        ORDER BY state DESC, id LIMIT 1""",
+        (scope.once, time.time(), scope.for_good),
+    ).fetchone()
 
 
 def find(db: sqlite3.Connection, hold: int) -> Hold:
@@ -86,8 +100,16 @@ def decide(db: sqlite3.Connection, hold: int, *, approve: bool, for_good: bool) 
     if found.state != "waiting":
         raise RefusedError("hold-closed", f"Hold {hold} needs no decision: it is {found.state}.")
     state = "approved" if approve else "rejected"
-    db.execute("UPDATE holds SET state = ?, for_good = ? WHERE id = ?", (state, for_good, hold))
+    # A decision made at the last minute must still serve an attempt that is restarted after it.
+    expires = time.time() + (found.expires - found.created).total_seconds()
+    db.execute("UPDATE holds SET state = ?, for_good = ?, expires = ? WHERE id = ?", (state, for_good, expires, hold))
     return find(db, hold)
+
+
+def approve_in_rehearsal(db: sqlite3.Connection, hold: int) -> None:
+    """A roster for good and anything else once, so that every job lists the holds that it is the cause of."""
+    decide(db, hold, approve=True, for_good=True)
+    db.execute("UPDATE scopes SET for_good = once WHERE hold = ? AND rule != 'new-roster'", (hold,))
 
 
 def revoke(db: sqlite3.Connection, hold: int) -> Hold:
@@ -98,7 +120,12 @@ def revoke(db: sqlite3.Connection, hold: int) -> Hold:
 
 
 def withdraw(db: sqlite3.Connection, hold: int) -> None:
-    db.execute("UPDATE holds SET state = 'withdrawn' WHERE id = ? AND state = 'waiting'", (hold,))
+    query = "UPDATE holds SET state = 'withdrawn' WHERE id = ? AND state = 'waiting' AND expires > ?"
+    db.execute(query, (hold, time.time()))
+
+
+def reopen(db: sqlite3.Connection, hold: int) -> None:
+    db.execute("UPDATE holds SET state = 'waiting' WHERE id = ? AND state = 'withdrawn'", (hold,))
 
 
 def _select(db: sqlite3.Connection, condition: str, *values: float) -> list[Hold]:

@@ -22,9 +22,28 @@ _SCHEMA = (
     "CREATE INDEX holds_by_digest ON holds (digest)",
     "CREATE INDEX holds_by_state ON holds (state, for_good)",
     """CREATE TABLE scopes (
-        hold INTEGER NOT NULL REFERENCES holds, rule TEXT NOT NULL, once BLOB NOT NULL, for_good BLOB NOT NULL)""",
+        hold INTEGER NOT NULL REFERENCES holds, rule TEXT NOT NULL, once BLOB NOT NULL, for_good BLOB NOT NULL,
+        bars INTEGER NOT NULL)""",
     "CREATE INDEX scopes_once ON scopes (once)",
     "CREATE INDEX scopes_for_good ON scopes (for_good)",
+    """CREATE TABLE registers (
+        cohort TEXT PRIMARY KEY, version TEXT NOT NULL, basis BLOB NOT NULL, numbering BLOB NOT NULL,
+        marks BLOB NOT NULL)""",
+    """CREATE TABLE sets (
+        id INTEGER PRIMARY KEY, cohort TEXT NOT NULL, digest BLOB NOT NULL, size INTEGER NOT NULL,
+        parity INTEGER NOT NULL, packed BLOB NOT NULL, UNIQUE (cohort, digest))""",
+    "CREATE INDEX sets_by_size ON sets (cohort, size, parity)",
+    # A release has a claim for as long as its job runs, and is cleared before any of it leaves.
+    """CREATE TABLE releases (
+        id INTEGER PRIMARY KEY, cohort TEXT NOT NULL, digest BLOB NOT NULL, version TEXT NOT NULL,
+        variables TEXT NOT NULL, higher_moments INTEGER NOT NULL, claim BLOB, cleared INTEGER NOT NULL)""",
+    "CREATE INDEX releases_by_cohort ON releases (cohort)",
+    "CREATE INDEX releases_by_digest ON releases (digest, claim)",
+    "CREATE INDEX releases_by_claim ON releases (claim)",
+    """CREATE TABLE entries (
+        release INTEGER NOT NULL REFERENCES releases, rank INTEGER NOT NULL, set_id INTEGER NOT NULL REFERENCES sets,
+        sketch BLOB NOT NULL, PRIMARY KEY (release, rank))""",
+    "CREATE INDEX entries_by_set ON entries (set_id, release)",
 )
 
 
@@ -51,6 +70,12 @@ class Store:
             self._db.execute("BEGIN IMMEDIATE")
             with self._db:
                 yield self._db
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """Does not wait for another process's transaction."""
+        with self._lock, self._explained():
+            yield self._db
 
     def close(self) -> None:
         with self._lock:

@@ -1,0 +1,67 @@
+"""Keyed digests of keys, rows and columns: what the ledger keeps in place of the data."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from estimation.arrays import Floats, Ints
+from estimation.data.table import Table
+from protocol.tokens import Digests, hash_keys, tokenize
+
+Marks = NDArray[np.uint64]
+
+BUCKETS = 64
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def of_keys(digests: Digests, secret: bytes) -> Marks:
+    return tokenize(digests, secret)[:, 0].copy()
+
+
+def of_rows(table: Table, numbers: Sequence[str], labels: Sequence[str], secret: bytes) -> Marks:
+    """Equal for rows that are equal in these columns."""
+    content = np.zeros((len(table), 2), np.uint64)
+    weights = hash_keys("column", numbers) | np.uint64(1)
+    for place, block in table.chunks(numbers, np.arange(len(table))):
+        cells = _cells(block)
+        cells *= weights[:, 0]
+        cells ^= cells >> np.uint64(29)
+        content[place, 0] = np.einsum("np,p->n", cells, weights[:, 1])
+    for name in labels:
+        column = table.labels[name]
+        content[:, 1] += np.append(hash_keys(name, column.names)[:, 0], np.uint64(0))[column.codes]
+    return of_keys(content, secret)
+
+
+def sketch(table: Table, variables: Sequence[str], rows: Ints, secret: bytes) -> NDArray[np.uint32]:
+    """For each variable, digests of its values in these rows dealt into buckets.
+
+    Between two sketches of the same people in the same order, no more buckets differ than values have changed.
+    """
+    sums = np.zeros((len(variables), min(BUCKETS, len(rows)), 2), np.uint64)
+    for place, block in table.chunks(variables, rows):
+        weights = (2 * np.arange(place.start, place.stop, dtype=np.uint64) + np.uint64(1)) * _GOLDEN
+        cells, whole = _cells(block), len(block) - len(block) % BUCKETS
+        if whole:
+            rounds = cells[:whole].reshape(whole // BUCKETS, BUCKETS, len(variables))
+            sums[..., 0] += np.einsum("rbp,rb->pb", rounds, weights[:whole].reshape(-1, BUCKETS))
+        sums[:, : len(block) - whole, 0] += cells[whole:].T * weights[whole:]
+    sums[..., 1] = np.array([zlib.crc32(name.encode()) for name in variables])[:, None]
+    return of_keys(sums.reshape(-1, 2), secret).astype("<u4").reshape(sums.shape[:2])
+
+
+def parity(people: Ints) -> int:
+    """64 bits, in which two sets of people differ no more often than they have people not in common."""
+    spread = people.astype(np.uint64) * _GOLDEN
+    return int(np.bitwise_xor.reduce(np.uint64(1) << (spread >> np.uint64(58))).view(np.int64))
+
+
+def _cells(block: Floats) -> Marks:
+    """The values' bits, with one form of zero and of NaN, and with the bits that vary in whole numbers moved low."""
+    block += 0.0
+    np.copyto(block, np.nan, where=np.isnan(block))
+    cells = block.view(np.uint64)
+    cells ^= cells >> np.uint64(32)
+    return cells
