@@ -16,7 +16,7 @@ from estimation.errors import DataError
 from party_node import membership, sources
 from party_node.config import FORMAT, LONGEST_LABEL, LONGEST_NAME, Consents, Limits, SourceSettings
 from party_node.faults import sanitized
-from party_node.holding import SMALL_SOURCE_BYTES
+from party_node.holding import is_small
 from party_node.home import Home
 from party_node.node import run_node
 from party_node.sources.reader import plain_name
@@ -64,14 +64,13 @@ def _offer_everything(settings: dict[str, Any], key: str | None) -> dict[str, An
         dataset["key"] = {"column": key, "namespace": key}
     if not columns:
         raise DataError("empty-source", f"{source} has no columns to offer.")
-    is_small = source.path is not None and source.path.stat().st_size < SMALL_SOURCE_BYTES
-    return dataset | {"variables": {name: _variable(column, is_small) for name, column in columns.items()}}
+    return dataset | {"variables": {name: _variable(column, is_small(source)) for name, column in columns.items()}}
 
 
-def _variable(column: sources.Description, is_small: bool) -> dict[str, Any]:
+def _variable(column: sources.Description, in_small_source: bool) -> dict[str, Any]:
     """In a large source, whole numbers get their labels only when a job groups by them."""
     label = column.label[:LONGEST_LABEL]
-    if column.type == "number" or (column.type == "category" and not is_small):
+    if column.type == "number" or (column.type == "category" and not in_small_source):
         return {"label": label}
     return {"label": label, "type": "category", "shareable": True, "namespace": column.name}
 

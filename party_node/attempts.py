@@ -78,5 +78,5 @@ class Attempts:
                 journal.commit()
         with suppress(SessionEnded, FedsemError):
             link.await_end()
-        journal.note("ended")
+        journal.note("ended", released=journal.has_released)
         journal.commit()

@@ -1,8 +1,9 @@
 """The custodian's configuration file, as typed data."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 from pydantic_core import ErrorDetails
@@ -35,6 +36,9 @@ _Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{4}(-[0-9a-f]{4}){7}$")]
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+Section = TypeVar("Section", bound=_Section)
 
 
 class SourceSettings(_Section):
@@ -149,11 +153,16 @@ class Config(_Section):
 
 
 def load_config(path: Path) -> Config:
+    return validated(Config, read_document(path), str(path), path.parent)
+
+
+def validated(section: type[Section], settings: Mapping[str, Any], what: str, folder: Path | None = None) -> Section:
+    """Relative paths start from `folder`."""
     try:
-        return Config.model_validate(read_document(path), context=path.parent)
+        return section.model_validate(settings, context=folder)
     except ValidationError as error:
         problems = "".join(f"\n  {describe_problem(problem)}" for problem in error.errors())
-    raise ConfigError("bad-configuration", f"{path} needs correcting:{problems}")
+    raise ConfigError("bad-configuration", f"{what} needs correcting:{problems}")
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -171,4 +180,4 @@ def read_document(path: Path) -> dict[str, Any]:
 def describe_problem(problem: ErrorDetails) -> str:
     """Never with the value, which may be a database's password."""
     message = "There is no such setting." if problem["type"] == "extra_forbidden" else problem["msg"]
-    return f"{'.'.join(map(str, problem['loc']))}: {message.removeprefix('Value error, ')}"
+    return ": ".join(filter(None, [".".join(map(str, problem["loc"])), message.removeprefix("Value error, ")]))

@@ -1,13 +1,11 @@
 """The node's secrets: its signing key, and the token that enrolment gave it."""
 
-import os
-
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Struct
 
 from estimation.errors import ConfigError
-from party_node.home import Home, write_private
+from party_node.home import Home, require_private, write_private
 from protocol.identity import Identity
 from protocol.transport import Enrolled, Key
 
@@ -59,8 +57,7 @@ def save_credentials(home: Home, credentials: Credentials) -> None:
 def load_credentials(home: Home) -> Credentials:
     home.require()
     path = home.credentials
-    if os.name == "posix" and path.stat().st_mode & 0o077:
-        raise ConfigError("exposed-secret", f"Other users can open {path}. Run `chmod 600 {path}`.")
+    require_private(path)
     try:
         content = path.read_bytes()
         if (found := msgspec.json.decode(content, type=_Stamp).format) > FORMAT:

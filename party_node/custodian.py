@@ -58,18 +58,16 @@ class ConfiguredCustodian:
 
         _, case = self._admission()
         try:
-            rulings = case.clear(findings, hold)
+            self._journal.cleared(case.clear(findings, hold))
         except RefusedError as error:
             if error.code == "cancelled":
                 raise SessionEnded from None
             raise
-        decided = [{"rule": ruling.finding.rule, "outcome": ruling.outcome, "hold": ruling.hold} for ruling in rulings]
-        self._journal.note("cleared", rulings=decided)
 
     def close(self) -> None:
         if self._admitted:
             _, case = self._admitted
-            case.close()
+            case.close(released=self._journal.has_released)
 
     @cached_property
     def _config(self) -> Config:

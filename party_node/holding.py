@@ -12,8 +12,7 @@ from party_node.config import DatasetConfig, Key
 from protocol.custody import Dataset, Keys
 from protocol.tokens import hash_keys
 
-SMALL_SOURCE_BYTES = 2**24
-
+_SMALL_BYTES = 2**24
 _KEY_REFUSALS = {"duplicate-key": "duplicate-keys", "blank-key": "blank-keys"}
 
 
@@ -70,13 +69,17 @@ class Holding:
         recipe = source, sources.stamp(source), columns, key
         if not self._loaded or self._loaded.recipe != recipe:
             self._loaded = None  # or two versions would be in memory at once
-            snapshot = sources.load(source, columns, key.column if key else None, self._spool_for(source))
+            snapshot = sources.load(source, columns, key.column if key else None, spool_for(source, self._spool))
             self._loaded = _Loaded(recipe, snapshot, _hashed(snapshot, key) if key else None)
         return self._loaded
 
-    def _spool_for(self, source: sources.Source) -> Path | None:
-        is_small = source.path and source.path.stat().st_size < SMALL_SOURCE_BYTES
-        return None if is_small else self._spool
+
+def is_small(source: sources.Source) -> bool:
+    return source.path is not None and source.path.is_file() and source.path.stat().st_size < _SMALL_BYTES
+
+
+def spool_for(source: sources.Source, spool: Path) -> Path | None:
+    return None if is_small(source) else spool
 
 
 def _hashed(snapshot: sources.Snapshot, key: Key) -> Keys | None:

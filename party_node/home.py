@@ -1,14 +1,17 @@
 """The folder in which a node keeps its configuration and its state."""
 
+import os
 import sqlite3
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from os import fsync
 from pathlib import Path
 
 from estimation.errors import ConfigError
+
+_SILENT_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,13 @@ class Home:
     def heartbeat(self) -> Path:
         return self.state / "heartbeat"
 
+    def is_connected(self) -> bool:
+        """Whether a running node has had an answer from the coordinator lately."""
+        try:
+            return time.time() - self.heartbeat.stat().st_mtime < _SILENT_SECONDS
+        except FileNotFoundError:
+            return False
+
     def require(self) -> None:
         if not self.credentials.exists():
             raise ConfigError(
@@ -60,10 +70,15 @@ class Home:
             yield
 
 
+def require_private(path: Path) -> None:
+    if os.name == "posix" and path.stat().st_mode & 0o077:
+        raise ConfigError("exposed-secret", f"Other users can open {path}. Run `chmod 600 {path}`.")
+
+
 def write_private(path: Path, content: bytes) -> None:
     """Replace the file in one step, with mode 0600."""
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(content)
         file.flush()
-        fsync(file.fileno())
+        os.fsync(file.fileno())
     Path(file.name).replace(path)

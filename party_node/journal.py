@@ -7,10 +7,12 @@ from typing import Any
 from estimation.errors import FedsemError
 from party_node.faults import UNEXPECTED
 from party_node.log import Log
+from party_node.policy import Ruling
 from protocol.audit import Event, Head, envelope_event, head_event
 from protocol.envelope import Envelope
 from protocol.identity import COORDINATOR
 from protocol.job import Job
+from protocol.messages import Clear, Refusal
 from protocol.transport import Attempt
 
 _logger = logging.getLogger(__name__)
@@ -30,6 +32,9 @@ class Journal:
         self._signers = {COORDINATOR: coordinator_key}
         self._unlogged_signers = dict(self._signers)
         self._events: list[Event] = []
+        self._is_cleared = False
+        self.has_released = False
+        """Whether anything that the rules protect has gone out."""
 
     def asked(self, job: Job, dataset: str) -> None:
         self._researcher = job.researcher
@@ -40,6 +45,10 @@ class Journal:
     def held(self, rules: Sequence[str]) -> None:
         self.note("held", rules=list(rules))
         _logger.warning("Job %s is held (%s). Run `fedsem node review`.", self._attempt.job, ", ".join(rules))
+
+    def cleared(self, rulings: Sequence[Ruling]) -> None:
+        self._is_cleared = True
+        self.note("cleared", rulings=[{"rule": r.finding.rule, "outcome": r.outcome, "hold": r.hold} for r in rulings])
 
     def refused(self, error: FedsemError) -> None:
         cause = {"cause": error.message} if error.code == UNEXPECTED else {}
@@ -55,6 +64,7 @@ class Journal:
         self._events.append(Event(kind, self._node, "", job, self._researcher, number, detail=detail))
 
     def sent(self, envelope: Envelope) -> None:
+        self.has_released |= self._is_cleared and envelope.header.kind not in (Clear.kind(), Refusal.kind())
         self._events.append(envelope_event(envelope, self._researcher))
 
     def received(self, envelope: Envelope) -> None:

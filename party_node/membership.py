@@ -48,23 +48,23 @@ def enrol(home: Home, url: str, invitation: str, ca_file: Path | None = None, ex
     return enrolled
 
 
-def fetch_peers(home: Home) -> dict[str, bytes]:
-    """The other nodes' keys, as the coordinator reports them."""
-    enrolment = load_credentials(home).enrolment
-    with closing(_hub(home, enrolment)) as hub:
-        return {peer.name: peer.key for peer in hub.call(PEERS, None, Peers).peers if peer.name != enrolment.node}
+def standings(home: Home) -> dict[str, str]:
+    """Fingerprints are not shown: one copied from the coordinator would prove nothing."""
+    keys, pinned = _fetch_peers(home), load_config(home.config).peers
+    found = dict.fromkeys(pinned, "pinned, but no longer enrolled") | dict.fromkeys(keys, "not pinned")
+    for name in keys.keys() & pinned.keys():
+        found[name] = "pinned" if pinned[name] == fingerprint(keys[name]) else "its key has changed since you pinned it"
+    return dict(sorted(found.items()))
 
 
-def pin(home: Home, fingerprints: Mapping[str, str]) -> None:
-    """Accept these peers, if the fingerprints that their custodians gave are those of their present keys."""
-    keys = fetch_peers(home)
-    for name, given in fingerprints.items():
-        if name not in keys:
-            raise ConfigError("unknown-peer", f"No other node is named {name}. List them with `fedsem node peers`.")
-        _require_match(name, keys[name], given)
-    pinned = {name: fingerprint(keys[name]) for name in fingerprints}
-    edit(home, "peers", pinned)
-    record(home, "pinned", {"peers": pinned})
+def pin(home: Home, name: str, given: str) -> None:
+    """Accept this peer, if the fingerprint that its custodian gave is that of its present key."""
+    key = _fetch_peers(home).get(name)
+    if key is None:
+        raise ConfigError("unknown-peer", f"No other node is named {name}. List them with `fedsem node peers`.")
+    _require_match(name, key, given)
+    edit(home, "peers", {name: fingerprint(key)})
+    record(home, "pinned", {"peer": name, "fingerprint": fingerprint(key)})
 
 
 def unpin(home: Home, name: str) -> None:
@@ -88,12 +88,19 @@ def rotate(home: Home) -> Identity:
     return new
 
 
-def record(home: Home, action: str, detail: dict[str, Any], job: str = "") -> None:
+def record(home: Home, action: str, detail: dict[str, Any], job: str = "", researcher: str = "") -> None:
     """Log something that the custodian did."""
     credentials = load_credentials(home)
     enrolment = credentials.enrolment
+    event = Event(action, enrolment.node, job=job, researcher=researcher, detail=detail)
     with closing(Log(home.log, credentials.identity)) as log:
-        log.append([Event(action, enrolment.node, job=job, detail=detail)], {COORDINATOR: enrolment.coordinator_key})
+        log.append([event], {COORDINATOR: enrolment.coordinator_key})
+
+
+def _fetch_peers(home: Home) -> dict[str, bytes]:
+    enrolment = load_credentials(home).enrolment
+    with closing(_hub(home, enrolment)) as hub:
+        return {peer.name: peer.key for peer in hub.call(PEERS, None, Peers).peers if peer.name != enrolment.node}
 
 
 def _hub(home: Home, enrolment: Enrolled) -> Hub:

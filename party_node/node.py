@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from threadpoolctl import threadpool_limits
+
 from estimation.errors import ConfigError, FederationError, FedsemError
 from party_node.attempts import Attempts
 from party_node.credentials import load_credentials
@@ -38,6 +40,7 @@ def run_node(
     address = stock.current()[0].coordinator
     with ExitStack() as stack:
         stack.enter_context(home.exclusive())
+        stack.enter_context(threadpool_limits(1, "blas"))  # spinning BLAS threads slow concurrent jobs
         stack.callback(home.heartbeat.unlink, missing_ok=True)
         hub = stack.enter_context(closing(Hub(address.url, address.ca_file, enrolment.token)))
         log = stack.enter_context(closing(Log(home.log, identity)))

@@ -1,0 +1,253 @@
+"""`fedsem node`: the custodian's commands."""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from estimation.errors import ConfigError, FederationError
+from party_node.home import Home
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+FOLDER = Path("fedsem-node")
+Folder = Annotated[Path, typer.Option("--dir", envvar="FEDSEM_NODE_DIR", help="The node's folder.")]
+_DATA = "A data file, or a database as postgresql://USER@HOST/NAME."
+Name = Annotated[str | None, typer.Option(help="The dataset's name. By default that of the file or table.")]
+Table = Annotated[str | None, typer.Option(help="A database's table or view.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A setting of the source, such as sheet=2024.")
+]
+
+
+@app.command()
+def init(
+    file: Annotated[str | None, typer.Argument(help=_DATA)] = None,
+    name: Name = None,
+    table: Table = None,
+    settings: Settings = None,
+    folder: Folder = FOLDER,
+) -> None:
+    """Make a node's key, and draft a configuration that offers nothing."""
+    from party_node import membership
+    from party_node.draft import draft_dataset, draft_node
+    from protocol.identity import fingerprint
+
+    home = Home(folder)
+    dataset = draft_dataset(_source(file, table, settings), name) if file else ""
+    identity = membership.create(home, draft_node() + dataset)
+    _say(f"This node's fingerprint: {fingerprint(identity.public)}")
+    _say(f"Nothing is offered yet. Edit {home.config}, then run `fedsem node check`.")
+
+
+@app.command()
+def add(
+    file: Annotated[str, typer.Argument(help=_DATA)],
+    name: Name = None,
+    table: Table = None,
+    settings: Settings = None,
+    folder: Folder = FOLDER,
+) -> None:
+    """Draft another dataset, which offers nothing."""
+    from party_node.config import load_config
+    from party_node.draft import draft_dataset
+    from party_node.home import write_private
+
+    home = Home(folder)
+    home.require()
+    dataset = draft_dataset(_source(file, table, settings), name, taken=load_config(home.config).datasets)
+    write_private(home.config, home.config.read_bytes() + dataset.encode())
+    _say(f"Nothing of it is offered yet. Edit {home.config}, then run `fedsem node check`.")
+
+
+@app.command()
+def check(folder: Folder = FOLDER) -> None:
+    """Show what is offered, and every problem of the configuration and the data."""
+    from party_node import checkup
+
+    found = checkup.check(Home(folder))
+    _show(found.facts)
+    if found.problems:
+        raise ConfigError("check-failed", "\n  ".join(["Please correct:", *found.problems]))
+    _say("No problems.")
+
+
+@app.command()
+def enrol(
+    url: Annotated[str, typer.Argument(help="The coordinator's address.")],
+    invitation: Annotated[str, typer.Option(prompt=True, help="The one-time invitation from the admin.")],
+    ca_file: Annotated[Path | None, typer.Option(help="The certificate of the coordinator's private CA.")] = None,
+    fingerprint: Annotated[str | None, typer.Option(help="Enrol only if the coordinator has this one.")] = None,
+    folder: Folder = FOLDER,
+) -> None:
+    """Join a coordinator's federation."""
+    from party_node import membership
+    from protocol import identity
+
+    enrolled = membership.enrol(Home(folder), url, invitation.strip(), ca_file, fingerprint)
+    _say(
+        f"Enrolled as {enrolled.node}. The coordinator's fingerprint: {identity.fingerprint(enrolled.coordinator_key)}"
+    )
+    _say("Next, pin the nodes that you will work with: see `fedsem node peers`.")
+
+
+@app.command("fingerprint")
+def show_fingerprint(folder: Folder = FOLDER) -> None:
+    """Show this node's fingerprint, to read out to other custodians."""
+    from party_node.credentials import load_credentials
+    from protocol.identity import fingerprint
+
+    _say(fingerprint(load_credentials(Home(folder)).identity.public))
+
+
+@app.command()
+def peers(folder: Folder = FOLDER) -> None:
+    """List the other nodes, and whether you have pinned their present keys."""
+    from party_node import membership
+
+    standings = membership.standings(Home(folder))
+    _show([f"{name}: {standing}" for name, standing in standings.items()] or ["No other node has enrolled yet."])
+    if any(standing != "pinned" for standing in standings.values()):
+        _say("To accept one, have its custodian read out `fedsem node fingerprint`.")
+        _say("Then run `fedsem node pin NAME FINGERPRINT`.")
+
+
+@app.command()
+def pin(name: str, fingerprint: str, folder: Folder = FOLDER) -> None:
+    """Accept a peer, by the fingerprint that its custodian gave you."""
+    from party_node import membership
+
+    membership.pin(Home(folder), name, fingerprint)
+    _say(f"{name} is pinned.")
+
+
+@app.command()
+def unpin(name: str, folder: Folder = FOLDER) -> None:
+    """Refuse jobs with this peer from now on."""
+    from party_node import membership
+
+    membership.unpin(Home(folder), name)
+    _say(f"{name} is no longer pinned.")
+
+
+@app.command()
+def rotate(folder: Folder = FOLDER) -> None:
+    """Replace this node's key. Stop the node first."""
+    from party_node import membership
+    from protocol.identity import fingerprint
+
+    _say(f"This node's new fingerprint: {fingerprint(membership.rotate(Home(folder)).public)}")
+    _say("Your peers refuse jobs with this node until they pin it.")
+
+
+@app.command()
+def run(folder: Folder = FOLDER) -> None:
+    """Connect to the coordinator and serve jobs until stopped."""
+    from party_node.faults import sanitized
+    from party_node.node import run_node
+    from party_node.stock import Stock
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("party_node").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    home = Home(folder)
+    with suppress(KeyboardInterrupt):
+        try:
+            run_node(home, Stock(home))
+        except Exception as error:
+            raise sanitized(error) from None
+
+
+@app.command()
+def health(folder: Folder = FOLDER) -> None:
+    """Succeed only if the node is running and connected."""
+    if not Home(folder).is_connected():
+        raise FederationError("not-connected", "The node is not running, or cannot reach the coordinator.")
+    _say("Connected.")
+
+
+@app.command()
+def review(
+    approve: Annotated[int | None, typer.Option(metavar="HOLD", help="Let this job go on.")] = None,
+    reject: Annotated[int | None, typer.Option(metavar="HOLD", help="End this job.")] = None,
+    for_good: Annotated[bool, typer.Option("--for-good", help="Decide later jobs like it the same way.")] = False,
+    standing: Annotated[bool, typer.Option("--standing", help="List the decisions made for good.")] = False,
+    revoke: Annotated[int | None, typer.Option(metavar="HOLD", help="Take back a decision made for good.")] = None,
+    folder: Folder = FOLDER,
+) -> None:
+    """List the jobs that wait for you, or decide one."""
+    from party_node import membership
+    from party_node.history import describe_hold
+    from party_node.policy import Policy
+
+    decisions = [hold for hold in (approve, reject) if hold is not None]
+    if len(decisions) + (revoke is not None) + standing > 1 or (for_good and not decisions):
+        raise typer.BadParameter(
+            "Give one of --approve, --reject, --standing and --revoke. --for-good needs a decision."
+        )
+    home = Home(folder)
+    home.require()
+    with closing(Policy(home.ledger)) as policy:
+        if decisions:
+            hold = policy.decide(decisions[0], approve=approve is not None, for_good=for_good)
+        elif revoke is not None:
+            hold = policy.revoke(revoke)
+        else:
+            holds = policy.standing() if standing else policy.waiting()
+            _show([line for hold in holds for line in (*describe_hold(hold), "")] or ["There are none."])
+            if holds and not standing:
+                _say("Decide with --approve HOLD or --reject HOLD. Add --for-good to cover later jobs like it.")
+            return
+    detail = {"hold": hold.id, "for_good": hold.for_good}
+    membership.record(home, hold.state, detail, hold.request.job, hold.request.researcher)
+    _say(f"Hold {hold.id} is {hold.state}{' for good' if hold.for_good else ''}.")
+
+
+@app.command()
+def log(
+    since: Annotated[datetime | None, typer.Option(help="From this day or time on, in UTC.")] = None,
+    researcher: Annotated[str | None, typer.Option(help="Only this researcher's jobs.")] = None,
+    job: Annotated[str | None, typer.Option(help="Only this job.")] = None,
+    export: Annotated[bool, typer.Option("--export", help="Print the whole log for `fedsem audit verify`.")] = False,
+    folder: Folder = FOLDER,
+) -> None:
+    """Show who used your data, and what left."""
+    from party_node.credentials import load_credentials
+    from party_node.history import describe_use, uses
+    from party_node.log import Log
+    from protocol.audit import timestamp
+
+    if export and (since or researcher or job):
+        raise typer.BadParameter("Only a whole log can be verified, so --export takes no filter.")
+    home = Home(folder)
+    identity = load_credentials(home).identity
+    start = timestamp(since.replace(tzinfo=UTC)) if since else ""
+    with closing(Log(home.log, identity)) as chain:
+        if export:
+            sys.stdout.buffer.writelines(chain.export())
+            return
+        for use in uses(chain.entries(), identity.name):
+            if use.latest >= start and researcher in (None, use.researcher) and job in (None, use.job):
+                _show(describe_use(use))
+
+
+def _source(file: str, table: str | None, settings: list[str] | None) -> dict[str, Any]:
+    place = {"url": file} if "://" in file else {"path": Path(file).expanduser().absolute()}
+    return place | {"table": table} | dict(setting.partition("=")[::2] for setting in settings or ())
+
+
+def _say(line: str) -> None:
+    from reporting.wording import printable
+
+    print(printable(line))
+
+
+def _show(lines: Iterable[str]) -> None:
+    for line in lines:
+        _say(line)
