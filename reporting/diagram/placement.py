@@ -1,4 +1,6 @@
-"""Where the variables go: Graphviz's dot ranks them from left to right along the one-headed arrows."""
+"""Where the variables go. Graphviz's dot ranks them from left to right, unless they make a long chain of factors."""
+
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 from pygraphviz import AGraph
@@ -9,6 +11,7 @@ from reporting.diagram.geometry import Shape
 LETTER = 6.6
 """The usual width of a letter of a name, in points."""
 MANY_PATHS = 80
+LONG_CHAIN = 4
 
 Indicators = dict[str, frozenset[str]]
 """The observed variables that only measure factors, with those factors. Also any that no path touches."""
@@ -17,25 +20,54 @@ Indicators = dict[str, frozenset[str]]
 def place_variables(figure: Figure) -> dict[str, Shape]:
     indicators = _indicators(figure)
     radii = _radii(figure, indicators)
-    centres = _upright(_ranked(figure, indicators, radii))
-    for family in _families(indicators).values():
-        for rank in {centres[name].real for name in family}:
-            # Indicators of the same factors swap places, so as to stand in the order of the model text.
-            names = [name for name in family if centres[name].real == rank]
-            centres.update(zip(names, sorted(map(centres.__getitem__, names), key=lambda at: -at.imag), strict=True))
+    gap = 28 if any(arrow.kind == "intercept" for arrow in figure.arrows) else 14
+    if stages := _stages(figure, indicators):
+        centres = _column(stages, indicators, radii, gap)
+    else:
+        centres = _in_order(_upright(_ranked(figure, indicators, radii, gap)), indicators)
     return {
         each.name: Shape("circle" if each.latent else "square", centres[each.name], radii[each.name])
         for each in figure.variables
     }
 
 
-def _ranked(figure: Figure, indicators: Indicators, radii: dict[str, float]) -> dict[str, complex]:
+def _stages(figure: Figure, indicators: Indicators) -> list[str]:
+    """All but the indicators, causes first, if the model is a long chain of factors with indicators of their own."""
+    causes: dict[str, set[str]] = {each.name: set() for each in figure.variables if each.name not in indicators}
+    for arrow in figure.paths:
+        causes.get(arrow.head, set()).add(arrow.tail)
+    try:
+        order = list(TopologicalSorter({name: sorted(tails) for name, tails in causes.items()}).static_order())
+    except CycleError:
+        return []
+    factors, depth = set().union(*indicators.values()), dict[str, int]()
+    for name in order:
+        depth[name] = (name in factors) + max((depth[cause] for cause in causes[name]), default=0)
+    is_chain = max(depth.values(), default=0) >= LONG_CHAIN and all(len(each) == 1 for each in indicators.values())
+    return order if is_chain else []
+
+
+def _column(stages: list[str], indicators: Indicators, radii: dict[str, float], gap: float) -> dict[str, complex]:
+    """Stages from top to bottom, with their indicators on the right. The left is kept for paths that skip stages."""
+    families, centres, top = _families(indicators), {}, 0.0
+    pitch, across = 2 * max(map(radii.__getitem__, indicators)) + gap, 2 * max(radii.values()) + 120
+    for stage in stages:
+        family = families.get(frozenset([stage]), [])
+        height = max(len(family) * pitch + 10, 2 * radii[stage] + 70)
+        middle = top - height / 2
+        centres[stage] = complex(0, middle)
+        for number, name in enumerate(family):
+            centres[name] = complex(across, middle + ((len(family) - 1) / 2 - number) * pitch)
+        top -= height
+    return centres
+
+
+def _ranked(figure: Figure, indicators: Indicators, radii: dict[str, float], gap: float) -> dict[str, complex]:
     number = {name: index for index, name in enumerate(radii)}
-    has_means = any(arrow.kind == "intercept" for arrow in figure.arrows)
     graph = AGraph(directed=True, rankdir="LR", splines="none", nodesep=0.2, ranksep=1.7, nslimit=4, mclimit=0.5)
     graph.node_attr.update(shape="box", fixedsize="true", label="")
     for each in figure.variables:
-        room = 14 * has_means if each.name in indicators else 64 if each.latent else 84
+        room = gap - 14 if each.name in indicators else 64 if each.latent else 110
         graph.add_node(number[each.name], width=radii[each.name] / 36, height=(2 * radii[each.name] + room) / 72)
     outer = _outer(figure, indicators)
     links = [
@@ -114,3 +146,13 @@ def _upright(centres: dict[str, complex]) -> dict[str, complex]:
     heights = np.array([centre.imag for centre in centres.values()])
     rising = np.arange(len(heights)) @ (heights - heights.mean()) > 0
     return {name: centre.conjugate() if rising else centre for name, centre in centres.items()}
+
+
+def _in_order(centres: dict[str, complex], indicators: Indicators) -> dict[str, complex]:
+    """Indicators of the same factors swap places, so as to stand in the order of the model text."""
+    ordered = dict(centres)
+    for family in _families(indicators).values():
+        for rank in {centres[name].real for name in family}:
+            names = [name for name in family if centres[name].real == rank]
+            ordered.update(zip(names, sorted(map(centres.__getitem__, names), key=lambda at: -at.imag), strict=True))
+    return ordered

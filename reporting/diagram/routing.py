@@ -7,16 +7,18 @@ minutes on a large model.
 import cmath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from operator import itemgetter
 
 from reporting.diagram.figure import Arrow, Figure
 from reporting.diagram.geometry import Canvas, Curve, Shape
 
-MARGIN = 420 + 420j
+MARGIN = 560 + 560j
 SHAPE_COST, LABEL_COST, LINE_COST, BEND_COST = 60, 40, 6, 4
 DIRECTIONS = [cmath.rect(1, cmath.pi * step / 8) for step in range(16)]
 ALONG = (0.5, 0.58, 0.42, 0.66, 0.34, 0.74, 0.26, 0.82, 0.18, 0.88, 0.12)
 PATH_BENDS = (0, 30, 55, 85, 120, 170, 230)
+ARC_BENDS = (0.4, 0.7, 1, 1.35, 1.8)
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,12 @@ def label_half(text: str) -> complex:
 
 def route_arrows(figure: Figure, shapes: Mapping[str, Shape]) -> list[Route]:
     router = _Router(shapes)
-    links = []
-    for arrow in figure.paths:
-        links.append((arrow, router.link(arrow)))
+    links, curved = [], [arrow for arrow in figure.arrows if arrow.tail != arrow.head and router.is_arc(arrow)]
+    for arrow in filterfalse(set(curved).__contains__, figure.paths):
+        links.append((arrow, router.link(arrow, is_arc=False)))
         router.canvas.add_curve(links[-1][1], LINE_COST)
-    # Covariances avoid the paths but not each other, so that they gather on one side.
-    arcs = [(arrow, router.link(arrow)) for arrow in figure.arrows if arrow.kind == "covariance"]
+    # Arcs avoid the other arrows but not each other, so that they gather on one side.
+    arcs = [(arrow, router.link(arrow, is_arc=True)) for arrow in curved]
     for _, curve in arcs:
         router.canvas.add_curve(curve, LINE_COST)
     own = [router.own(arrow) for arrow in figure.arrows if arrow.tail == arrow.head]
@@ -58,14 +60,14 @@ class _Router:
         for shape in shapes.values():
             self.canvas.add_shape(shape, SHAPE_COST)
 
-    def link(self, arrow: Arrow) -> Curve:
-        """A path is straight unless something is in its way. A covariance always bends."""
+    def link(self, arrow: Arrow, is_arc: bool) -> Curve:
+        """A path is straight unless something is in its way. An arc always bends."""
         tail, head = self._shapes[arrow.tail], self._shapes[arrow.head]
         options: list[tuple[float, Curve]] = []
-        for bend in self._bends(arrow):
+        for bend in self._bends(arrow, is_arc):
             if options and min(cost for cost, _ in options) <= BEND_COST * abs(bend):
                 break
-            curve = Curve.between(tail.centre, head.centre, bend, 0.15 if arrow.two_headed else 1 / 3)
+            curve = Curve.between(tail.centre, head.centre, bend, 0.15 if is_arc else 1 / 3)
             curve = curve.outside(tail, head)
             options.append((self.canvas.cost_along(curve) + BEND_COST * abs(bend), curve))
         _, best = min(options, key=itemgetter(0))
@@ -83,7 +85,7 @@ class _Router:
         """A variance or an intercept goes on the side of its variable that faces away from the paths."""
         shape, spokes = self._shapes[arrow.head], self._spokes[arrow.head]
         draw = _intercept if arrow.kind == "intercept" else _loop
-        away = _unit(-sum(spoke for spoke, other in spokes if other.kind in ("loading", "regression")) + 0.01)
+        away = _unit(0.01 - sum(spoke for spoke, other in spokes if other.kind in ("loading", "regression")))
         away = _unit(away.real) if abs(away.real) > 0.6 else away
 
         def cost(direction: complex) -> float:
@@ -102,15 +104,22 @@ class _Router:
             self.canvas.add_shape(best.constant, SHAPE_COST)
         return self._taken(best)
 
-    def _bends(self, arrow: Arrow) -> list[float]:
+    def is_arc(self, arrow: Arrow) -> bool:
+        """Whether it is a covariance, or a path that must go round other variables of its own rank."""
+        tail, head = self._shapes[arrow.tail].centre, self._shapes[arrow.head].centre
+        low, high = sorted((tail.imag, head.imag))
+        between = (shape.centre.real == tail.real and low < shape.centre.imag < high for shape in self._shapes.values())
+        return arrow.two_headed or (tail.real == head.real and any(between))
+
+    def _bends(self, arrow: Arrow, is_arc: bool) -> list[float]:
         """Least first, to either side."""
         tail, head = self._shapes[arrow.tail], self._shapes[arrow.head]
-        if arrow.two_headed:
-            least = min(1.4 * tail.radius + 26 + 0.27 * abs(head.centre - tail.centre), 300)
+        joined = frozenset((arrow.tail, arrow.head)) in self._joined
+        sizes: Sequence[float] = PATH_BENDS[joined:]
+        if is_arc:
+            usual = min(max(tail.radius + 0.4 * abs(head.centre - tail.centre) - 20, 66), 600)
             same_rank = tail.centre.real == head.centre.real
-            sizes: Sequence[float] = [least * factor for factor in (0.4, 0.7, 1, 1.35, 1.8)[2 * same_rank :]]
-        else:
-            sizes = PATH_BENDS[frozenset((arrow.tail, arrow.head)) in self._joined :]
+            sizes = [usual * factor for factor in ARC_BENDS[same_rank * (2 + joined) :]]
         return list(dict.fromkeys(side * size for size in sizes for side in (1, -1)))
 
     def _taken(self, route: Route) -> Route:
