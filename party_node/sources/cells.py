@@ -13,6 +13,7 @@ NOT_AVAILABLE = "NA"
 _UNDECODED = "\ufffd"
 _TRUTH = {"true": "TRUE", "True": "TRUE", "false": "FALSE", "False": "FALSE"}
 _SPREADSHEET_ERROR = r"^#(N/A|NAME\?|[A-Z/0]+!)$"
+_PLAIN_KEY = r"^[A-Za-z_-]*[0-9][0-9A-Za-z_-]*$"
 _TWO_LETTER_CODE = r"^[A-Z]{2}$"
 _THOUSANDS_OR_DECIMAL = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -71,7 +72,7 @@ def numbers(cells: pl.Series, missing: Sequence[Code], notation: Notation) -> Fl
 
 def labels(cells: pl.Series, missing: Sequence[Code], notation: Notation) -> pl.Series:
     """Text that is the same whichever format stored the value, with null where a cell is missing."""
-    text = cells.cast(pl.String) if cells.dtype.is_integer() else _spell(cells, notation)
+    text = _spell(cells, notation)
     if missing:
         coded = text.cast(pl.Float64, strict=False).is_in(_numeric_codes(missing).implode())
         text = text.set(coded | text.is_in(_text_codes(missing)), None)
@@ -85,7 +86,8 @@ def labels(cells: pl.Series, missing: Sequence[Code], notation: Notation) -> pl.
 
 
 def keys(cells: pl.Series, notation: Notation) -> pl.Series:
-    text = labels(cells, (), notation)
+    ready = cells.dtype == pl.String and cells.str.contains(_PLAIN_KEY).all()
+    text = cells if ready else labels(cells, (), notation)
     _refuse(text.is_null(), "blank-key", "is empty, but every row needs a key. Fill it in or remove the row.")
     return text
 
@@ -151,6 +153,8 @@ def _read_formatted(text: pl.Series, notation: Notation) -> pl.Series:
 
 
 def _spell(cells: pl.Series, notation: Notation) -> pl.Series:
+    if cells.dtype.is_integer():
+        return cells.cast(pl.String)
     if cells.dtype.is_float():
         return _spell_floats(cells.fill_nan(None))
     text = _as_text(cells).str.strip_chars().str.normalize("NFC")

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 import sqlalchemy as sql
@@ -41,7 +40,7 @@ class DatabaseReader(Reader):
         return numbered(self._frames([self._stored_names[position] for position in positions], limit))
 
     def _frames(self, names: Sequence[str], limit: int | None) -> Iterator[pl.DataFrame]:
-        query: sql.Select[Any] = (
+        query: sql.Executable = (
             sql.select(*(sql.column(_quoted(name)) for name in names))
             .select_from(sql.table(self._table, schema=self._schema))
             .order_by(*(sql.column(_quoted(name)) for name in self._order))
@@ -57,7 +56,8 @@ class DatabaseReader(Reader):
 def database_stamp(source: Source) -> str:
     if path := _sqlite_path(source):
         log = path.with_name(f"{path.name}-wal")
-        return file_stamp(path) + (file_stamp(log) if log.exists() and log.stat().st_size else "")
+        # Readers create the log and touch its status; only writers fill it.
+        return file_stamp(path) + (f"/{log.stat().st_mtime_ns}" if log.exists() and log.stat().st_size else "")
     # The snapshot moves with every write to the server, so it covers whatever a view reads, without a scan or any
     # privilege. The clock covers what changes with no write here: foreign tables, and views that use the date.
     with _connect(source) as connection:
@@ -107,5 +107,12 @@ def _connect(source: Source) -> Iterator[sql.Connection]:
             "database-unreachable",
             f"Cannot connect to the database of {source}. Check that it runs, and the address and account in `url`.",
         ) from None
-    with connection:
-        yield connection
+    try:
+        with connection:
+            yield connection
+    except sql.exc.DBAPIError as error:
+        raise DataError(
+            "unreadable-source",
+            f"The database failed to read {source} ({type(error.orig).__name__}). "
+            "Check that this account can select its columns.",
+        ) from None

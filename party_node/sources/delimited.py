@@ -1,14 +1,15 @@
 """CSV and TSV files, read in blocks of lines."""
 
+import csv
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
 import numpy as np
 import polars as pl
+from bs4.dammit import UnicodeDammit
 
 from estimation.errors import DataError
 from party_node.sources.declarations import Source
@@ -83,23 +84,33 @@ class DelimitedReader(Reader):
     def _tidy(self, lines: Sequence[str], rest: TextIO, above: int, positions: Sequence[int]) -> tuple[Batch, int]:
         """Record by record, reading on into `rest` if the last one has a line break inside quotes."""
         rows, places, done = [], [], 0
-        for end, row in records(chain(lines, rest), self._dialect.separator):
-            if end > done + 1:
-                self._check_quotes(row, above + done + 1)
-            if not is_blank(row):
-                self._check_width(row, above + done + 1)
-                rows.append(row)
-                places.append(above + done + 1)
-            if (done := end) >= len(lines):
-                break
+        try:
+            for end, row in records(chain(lines, rest), self._dialect.separator):
+                line = above + done + 1
+                if end > done + 1 and self._swallows_rows(row):
+                    raise self._open_quote(line)
+                if not is_blank(row):
+                    self._check_width(row, line)
+                    rows.append(row)
+                    places.append(line)
+                if (done := end) >= len(lines):
+                    break
+        except csv.Error:
+            raise self._open_quote(above + done + 1) from None
         columns = [pl.Series([row[position] or None for row in rows], dtype=pl.String) for position in positions]
         return Batch(columns, np.array(places, dtype=np.int64)), above + done
 
-    def _check_quotes(self, row: Sequence[str], line: int) -> None:
+    def _swallows_rows(self, row: Sequence[str]) -> bool:
         """A quote left open takes in the rows below it, as lines of one cell."""
         inner_lines = (inner for cell in row for inner in cell.split("\n")[1:])
-        if any(inner.count(self._dialect.separator) >= max(self._named_width - 1, 1) for inner in inner_lines):
-            raise DataError("open-quote", f"A quote in line {line} of {self._path} is not closed in its row. Close it.")
+        return any(inner.count(self._dialect.separator) >= max(self._named_width - 1, 1) for inner in inner_lines)
+
+    def _open_quote(self, line: int) -> DataError:
+        return DataError(
+            "open-quote",
+            f"A cell in line {line} of {self._path} runs on into other rows, or past {csv.field_size_limit()} "
+            "characters. Close its quote, or shorten it to one line.",
+        )
 
     def _check_width(self, row: Sequence[str], line: int) -> None:
         if len(row) < self._named_width or not is_blank(row[len(self.names) :]):
@@ -115,7 +126,5 @@ def _encoding_of(path: Path) -> str:
         sample = file.read(_SAMPLE_BYTES)
     if len(sample) == _SAMPLE_BYTES:
         sample = sample.rsplit(b"\n", 1)[0]  # not in the middle of a character
-    match = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
-    if match is None:
-        raise DataError("wrong-encoding", f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Set `encoding`.")
-    return match.encoding
+    # Unlike a statistical guess, this never takes valid UTF-8 for anything else.
+    return UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"

@@ -50,7 +50,10 @@ def find_dialect(lines: Sequence[str], source: Source) -> Dialect:
 
 def _names_found(lines: Sequence[str], separator: str) -> int:
     """The most names in a row about as wide as the data: a title's commas must not count."""
-    rows = [row for _, row in islice(records(lines, separator), SEARCHED_ROWS) if not is_blank(row)]
+    try:
+        rows = [row for _, row in islice(records(lines, separator), SEARCHED_ROWS) if not is_blank(row)]
+    except csv.Error:  # under the wrong separator, a long line is one overlong cell
+        return 0
     width = mode(len(row) for row in reversed(rows)) if rows else 0
     return max((count_names(row) for row in rows if abs(len(row) - width) <= 1 and width > 1), default=0)
 

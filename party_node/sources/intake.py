@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from estimation.arrays import Bools, Ints
-from estimation.data.table import Table
+from estimation.data.table import Table, slices
 from estimation.errors import DataError
 from party_node.sources import cells
 from party_node.sources.declarations import Column
@@ -21,6 +21,7 @@ from party_node.sources.totals import refuse_sums
 
 Converted = TypeVar("Converted")
 Problems = dict[str, DataError]
+_HASHED_KEYS = 1 << 18
 
 
 class Intake:
@@ -80,7 +81,7 @@ class Intake:
             self._codes[name].append(codes)
         for keys in convert(self._keyed, self.not_keys, lambda _, held: cells.keys(held, notation)).values():
             self._keys.append(keys)
-            self._key_places.append(batch.places)
+            self._key_places.append(batch.places.astype(np.uint32))
 
     def _people(self, batch: Batch) -> Batch:
         """Without the blank rows. A row blank only in the columns read is a person, unless that includes the key."""
@@ -118,12 +119,22 @@ class Intake:
             return None
         (column,) = self._keyed
         keys = pl.concat(self._keys).alias(column.name)
-        if keys.n_unique() == len(keys):
+        rows = _first_repeat(keys)
+        if not rows:
             return keys
-        repeated = keys[(~keys.is_first_distinct()).arg_true()[0]]
-        first, second = np.concatenate(self._key_places)[(keys == repeated).arg_true().to_numpy()[:2]]
-        message = (
-            f"Column {column.local}: {self._reader.unit}s {first} and {second} have the same key. Keys must differ."
-        )
+        first, second = np.concatenate(self._key_places)[rows]
+        places = f"{self._reader.unit}s {first} and {second}"
+        message = f"Column {column.local}: {places} have the same key, but each row needs its own."
         self.not_keys[column.name] = DataError("duplicate-key", message, column.name)
         return None
+
+
+def _first_repeat(keys: pl.Series) -> list[int]:
+    """Two rows with one key, or none. Sorted hashes settle most cases in a fraction of a hash table's memory."""
+    hashes = np.empty(len(keys), dtype=np.uint64)
+    for rows in slices(len(keys), _HASHED_KEYS):
+        hashes[rows] = keys[rows].hash().to_numpy()
+    hashes.sort()
+    if not (hashes[1:] == hashes[:-1]).any() or not len(repeats := (~keys.is_first_distinct()).arg_true()):
+        return []
+    return (keys == keys[repeats[0]]).arg_true()[:2].to_list()

@@ -22,6 +22,7 @@ def refuse_captioned_totals(rows: Sequence[Sequence[str]]) -> None:
         raise _totals()
 
 
+@np.errstate(all="ignore")
 def refuse_sums(values: Floats) -> None:
     """The last row must not be, in each of its numbers, the sum of those above: totals in any language, or none."""
     if not len(values) or not (filled := ~np.isnan(values[-1])).any():
