@@ -1,0 +1,52 @@
+"""The ASGI application."""
+
+from functools import cache, partial
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from coordinator.api import admin, audit, monitoring, research
+from coordinator.api.description import describe, problem_answers
+from coordinator.api.gate import Gate
+from coordinator.api.responses import problem_response
+from coordinator.metrics import Metrics
+from coordinator.problems import internal_error
+from coordinator.service import Service
+from estimation.errors import FedsemError, ModelError, RefusedError
+
+
+def create_app(service: Service) -> ASGIApp:
+    app = FastAPI(
+        title="fedsem",
+        summary="Structural equation models on data that may not be pooled.",
+        version=version("fedsem"),
+        docs_url=None,  # both viewers load scripts from other hosts
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys((FedsemError, HTTPException, RequestValidationError, 500), _as_problem),
+    )
+    app.state.service, app.state.metrics = service, Metrics(service)
+    for routes in (research, audit, admin, monitoring):
+        app.include_router(routes.router, responses=problem_answers())
+    app.openapi = cache(partial(describe, app, audit.AuditPage))  # type: ignore[method-assign]
+    return Gate(service, app.state.metrics, app)
+
+
+async def _as_problem(_request: Request, error: Exception) -> Response:
+    response = problem_response(_translated(error))
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
+
+
+def _translated(error: Exception) -> FedsemError:
+    if isinstance(error, RequestValidationError):
+        faults = [f"{'.'.join(map(str, fault['loc']))!a:.100}: {fault['msg']}." for fault in error.errors()[:3]]
+        return ModelError("invalid-request", " ".join(faults))
+    if isinstance(error, HTTPException):
+        code = {404: "not-found", 405: "method-not-allowed"}.get(error.status_code, "bad-request")
+        return RefusedError(code, f"{error.detail}. See /openapi.json.")
+    return error if isinstance(error, FedsemError) else internal_error()

@@ -1,0 +1,30 @@
+"""Errors as RFC 9457 problem details."""
+
+from http import HTTPStatus
+
+from estimation.errors import FederationError, FedsemError, RefusedError
+from protocol.transport import Problem
+
+_CODES = {
+    400: ("bad-request",),
+    401: ("bad-token",),
+    404: ("not-found", "unknown-job", "unknown-token", "unknown-node", "unknown-grant", "unknown-researcher"),
+    405: ("method-not-allowed",),
+    409: ("job-not-finished", "job-cancelled", "idempotency-conflict", "name-taken", "not-enrolled"),
+    413: ("body-too-large",),
+    429: ("rate-limit", "too-many-jobs"),
+    500: ("internal-error",),
+    503: ("unavailable",),
+}
+_STATUS = {code: status for status, codes in _CODES.items() for code in codes}
+
+
+def problem_of(error: FedsemError) -> Problem:
+    usual = 403 if isinstance(error, RefusedError) else 409 if isinstance(error, FederationError) else 422
+    status = _STATUS.get(error.code, usual)
+    kind = type(error).__name__
+    return Problem("about:blank", HTTPStatus(status).phrase, status, error.message, error.code, kind, error.subject)
+
+
+def internal_error() -> FedsemError:
+    return FederationError("internal-error", "The coordinator failed. Its admin can see why in the server's log.")

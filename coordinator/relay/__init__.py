@@ -1,0 +1,1 @@
+"""Carries envelopes between a job's thread and its nodes, and from node to node."""

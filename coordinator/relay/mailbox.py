@@ -1,0 +1,29 @@
+"""Envelopes for a node, kept until its cursor shows that it has them."""
+
+from coordinator.waiting import Signal
+from estimation.errors import FederationError
+from protocol.envelope import Envelope
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self.envelopes: list[Envelope] = []
+        self.acknowledged = 0
+        self.changed = Signal()
+
+    def put(self, envelope: Envelope) -> None:
+        self.envelopes.append(envelope)
+        self.changed.notify()
+
+    def acknowledge(self, received: int) -> list[Envelope]:
+        """Drop and return those before the cursor."""
+        count = max(received - self.acknowledged, 0)
+        if count > len(self.envelopes):
+            raise FederationError("protocol-violation", "The cursor is past the last envelope that was sent.")
+        dropped, self.envelopes = self.envelopes[:count], self.envelopes[count:]
+        self.acknowledged += count
+        return dropped
+
+    def after(self, received: int) -> tuple[Envelope, ...]:
+        """Nothing for a stale call, whose cursor a later one has overtaken."""
+        return tuple(self.envelopes) if received == self.acknowledged else ()

@@ -1,0 +1,70 @@
+"""Whether a node is there. Its long poll is its heartbeat."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+from coordinator.settings import Settings
+from coordinator.waiting import Signal
+from protocol.audit import timestamp
+
+
+class Presence:
+    def __init__(self, settings: Settings, started: float) -> None:
+        self.boot: str | None = None
+        self.changed = Signal()
+        """Notified when the node arrives, and when there is news for its poll."""
+        self._settings, self._started = settings, started
+        self._polls = 0
+        self._heard: float | None = None
+        self._hung_up = False
+
+    @property
+    def online(self) -> bool:
+        between_polls = not self._hung_up and self._heard is not None and self.offline_at > time.monotonic()
+        return self.boot is not None and (self._polls > 0 or between_polls)
+
+    @property
+    def last_seen(self) -> str | None:
+        if self._heard is None:
+            return None
+        return timestamp(datetime.now(UTC) - timedelta(seconds=0 if self._polls else time.monotonic() - self._heard))
+
+    @property
+    def offline_at(self) -> float:
+        """Until when a new job waits for the node."""
+        return self._silent_for(self._settings.offline_seconds)
+
+    @property
+    def vanished_at(self) -> float:
+        """Until when a running job does."""
+        return self._silent_for(self._settings.vanish_seconds)
+
+    def hear(self) -> None:
+        self._heard = time.monotonic()
+
+    def arrive(self, boot: str) -> None:
+        self.boot, self._hung_up = boot, False
+        self.hear()
+        self.changed.notify()
+
+    @contextmanager
+    def polling(self) -> Iterator[None]:
+        """Left by an exception if the node hangs up."""
+        self._polls += 1
+        self.hear()
+        self.changed.notify()
+        answered = False
+        try:
+            yield
+            answered = True
+        finally:
+            self._polls -= 1
+            self._hung_up = not answered
+            self.hear()
+
+    def _silent_for(self, seconds: float) -> float:
+        if self._heard is None:
+            return self._started + self._settings.reconnect_seconds
+        return (time.monotonic() if self._polls else self._heard) + seconds

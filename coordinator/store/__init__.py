@@ -1,0 +1,1 @@
+"""What the coordinator keeps: SQLite by default, PostgreSQL by URL."""

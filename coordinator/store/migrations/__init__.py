@@ -1,0 +1,1 @@
+"""Alembic migrations, which `store.database` applies at start."""

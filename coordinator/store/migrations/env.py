@@ -1,0 +1,6 @@
+"""Alembic runs this file, with the connection that `store.database.migrate` hands it."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()

@@ -1,0 +1,68 @@
+"""What needs no node: checking a model, comparing results and presenting them."""
+
+from typing import Any, cast
+
+import msgspec
+
+from coordinator.accounts import Caller
+from coordinator.jobs.desk import Jobs
+from coordinator.threads import Workers
+from estimation.errors import ModelError
+from estimation.result import Result, ResultSet
+from reporting import html, tables
+from reporting.spreadsheet import to_csv
+
+
+class Studies:
+    def __init__(self, jobs: Jobs, workers: Workers) -> None:
+        self._jobs, self._workers = jobs, workers
+
+    async def outcome(self, caller: Caller, job: str) -> Result | ResultSet:
+        encoded = await self._jobs.result(caller, job)
+        return await self._workers.run(caller, lambda: msgspec.json.decode(encoded))
+
+    async def csv(self, caller: Caller, job: str, table: str = "parameters") -> str:
+        outcome = await self.outcome(caller, job)
+        return await self._workers.run(caller, lambda: to_csv(_table(outcome, table)))
+
+    async def report(self, caller: Caller, job: str) -> str:
+        """A page of HTML that needs no other file."""
+        outcome: Any = await self.outcome(caller, job)
+        return await self._workers.run(
+            caller, lambda: (html.set_report if "results" in outcome else html.report)(outcome)
+        )
+
+    async def diagram(
+        self,
+        caller: Caller,
+        job: str,
+        format: str = "svg",
+        standardized: bool = False,
+        part: str | None = None,
+        model: str | None = None,
+    ) -> bytes:
+        """`model` chooses among several, and is by default the first."""
+        results = _by_name(await self.outcome(caller, job))
+        if model is not None and model not in results:
+            raise ModelError("unknown-model", f"The job has no model {model!r:.60}.")
+        result = results[model or next(iter(results))]
+
+        def draw() -> bytes:
+            from reporting import diagram
+
+            return diagram.draw(result, format, standardized=standardized, part=part)
+
+        return await self._workers.run(caller, draw)
+
+
+def _by_name(outcome: Result | ResultSet) -> dict[str, Result]:
+    """The one model of a job that has no more is named ""."""
+    return cast(ResultSet, outcome)["results"] if "results" in outcome else {"": outcome}
+
+
+def _table(outcome: Any, name: str) -> tables.Table:
+    if "results" not in outcome:
+        return tables.result_table(outcome, name)
+    if name == "comparison" and outcome["comparison"]:
+        return tables.comparison_table(outcome["comparison"])
+    return tables.set_table(outcome, name)

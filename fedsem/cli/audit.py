@@ -1,0 +1,163 @@
+"""`fedsem audit`: verifying and exporting logs. Neither needs the server or a network."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from estimation.errors import DataError
+from fedsem.cli.coordinator import FOLDER, Folder
+
+if TYPE_CHECKING:
+    from coordinator.store.log import Selection
+    from protocol.audit import Entry, Heading
+    from protocol.audit_check import Witness
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+
+@dataclass(frozen=True)
+class _Log:
+    heading: "Heading"
+    entries: Callable[[], Iterable["Entry"]]
+    """Reads them from the start."""
+    key: bytes | None = None
+    """The owner's, if it is known from elsewhere."""
+
+
+@app.command()
+def verify(
+    file: Annotated[Path | None, typer.Argument(help="An export, of the coordinator or of a node.")] = None,
+    node: Annotated[list[Path] | None, typer.Option(help="A node's export, to hold the coordinator's log to.")] = None,
+    fingerprint: Annotated[str | None, typer.Option(help="The fingerprint that the log's key must have.")] = None,
+    folder: Folder = FOLDER,
+) -> None:
+    """Find the first changed, dropped, reordered or forged entry, by default in the coordinator's own database."""
+    witnesses = [_witness(path) for path in node or ()]
+    with _exported(file) if file else _stored(folder) as log:
+        _verify(log, witnesses, fingerprint)
+
+
+@app.command()
+def export(
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default standard output.")] = None,
+    format: Annotated[
+        Literal["jsonl", "csv"] | None, typer.Option(help="By default jsonl, but for a .csv file.")
+    ] = None,
+    job: str | None = None,
+    node: Annotated[str | None, typer.Option(help="As sender or receiver.")] = None,
+    researcher: str | None = None,
+    kind: str | None = None,
+    since: Annotated[datetime | None, typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="UTC.")] = None,
+    until: Annotated[datetime | None, typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="UTC.")] = None,
+    folder: Folder = FOLDER,
+) -> None:
+    """Write the coordinator's log. Only the whole log as JSON Lines can be verified."""
+    from coordinator.store.log import Selection
+    from protocol.audit import export_lines
+
+    period = [moment and moment.replace(tzinfo=moment.tzinfo or UTC) for moment in (since, until)]
+    as_csv = format == "csv" or (format is None and output is not None and output.suffix.lower() == ".csv")
+    with _stored(folder, Selection(job, node, researcher, kind, *period)) as log, ExitStack() as stack:
+        target = stack.enter_context(output.open("wb")) if output else sys.stdout.buffer
+        target.writelines(_csv_lines(log.entries()) if as_csv else export_lines(log.heading, log.entries()))
+
+
+def _verify(log: _Log, witnesses: "list[Witness]", expected: str | None = None) -> None:
+    from protocol import audit_check
+    from protocol.identity import COORDINATOR, fingerprint
+    from reporting.wording import printable
+
+    owner, count = log.heading.owner, log.heading.entries
+    if count is None:
+        raise DataError("partial-export", "This export is filtered, so it has no chain. Export the whole log.")
+    if witnesses and owner != COORDINATOR:
+        raise DataError("not-the-coordinator", "--node checks the coordinator's log, and this one is a node's.")
+    started, entries = time.monotonic(), _with_progress(log.entries(), count, "Chain")
+    for witness in witnesses:
+        entries = witness.confront(entries)
+    verdict = audit_check.verify(owner, entries, count, log.key)
+    known = [fingerprint(witness.coordinator_key) for witness in witnesses if witness.coordinator_key]
+    signer, chained = fingerprint(verdict.key), time.monotonic()
+    for other in filter(None, [expected and expected.lower(), *known]):
+        if other != signer:
+            raise DataError("audit-broken", f"The whole log was rewritten: its key is {signer}, and not {other}.")
+    signed = audit_check.check_signatures(owner, _with_progress(log.entries(), count, "Signatures"))
+    print(f"The log of {printable(owner)} is intact, under the key {signer}.")
+    print(f"  {verdict.entries:,} entries and their signed heads: {chained - started:.1f} s")
+    print(f"  {signed:,} envelopes' signatures: {time.monotonic() - chained:.1f} s")
+    for witness in witnesses:
+        heads, envelopes = len(witness.heads), len(witness.received)
+        print(f"  agrees with {printable(witness.node)} on {heads:,} heads and {envelopes:,} envelopes")
+
+
+def _witness(path: Path) -> "Witness":
+    from protocol.audit_check import Witness
+    from protocol.identity import COORDINATOR
+
+    with _exported(path) as log:
+        if log.heading.owner == COORDINATOR:
+            raise DataError("not-a-node", f"--node takes a node's export, and {path} is the coordinator's.")
+        _verify(log, [])
+        return Witness(log.heading.owner, log.entries())
+
+
+@contextmanager
+def _exported(path: Path) -> Iterator[_Log]:
+    from protocol.audit import read_export
+
+    with path.open("rb") as file:
+
+        def entries() -> "Iterator[Entry]":
+            file.seek(0)
+            return read_export(file)[1]
+
+        yield _Log(read_export(file)[0], entries)
+
+
+@contextmanager
+def _stored(folder: Path, selection: "Selection | None" = None) -> Iterator[_Log]:
+    """One snapshot of the database, so the server may go on writing."""
+    from coordinator.home import load_home
+    from coordinator.store import log
+    from coordinator.store.database import check_revision, open_engine
+    from protocol.audit import Heading
+
+    home, everything = load_home(folder), log.Selection()
+    chosen = selection or everything
+    with open_engine(home.database_url) as engine, engine.connect() as connection:
+        check_revision(connection)
+        last = log.last_entry(connection)
+        count = (last.index if last else 0) if chosen == everything else None
+        yield _Log(Heading(home.identity.name, count), lambda: log.entries(connection, chosen), home.identity.public)
+
+
+def _with_progress(entries: "Iterable[Entry]", count: int, label: str) -> "Iterable[Entry]":
+    if not sys.stderr.isatty():
+        return entries
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(entries, label, count, console=Console(stderr=True), transient=True)
+
+
+def _csv_lines(entries: "Iterable[Entry]") -> Iterator[bytes]:
+    import msgspec
+
+    from protocol.audit import Entry
+    from reporting.spreadsheet import to_csv
+    from reporting.tables import Table
+
+    columns = tuple(dict.fromkeys(("index", "time", *Entry.__struct_fields__)))
+    heading = to_csv(Table("", columns, []))
+    yield heading.encode()
+    rows = (msgspec.structs.asdict(entry) | {"detail": msgspec.json.encode(entry.detail).decode()} for entry in entries)
+    while batch := list(islice(rows, 5000)):
+        yield to_csv(Table("", columns, batch)).removeprefix(heading).encode()
