@@ -1,5 +1,6 @@
 """A researcher's client of a coordinator."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,6 @@ Status = dict[str, Any]
 
 ENDED = ("done", "failed", "cancelled")
 LONG_WAIT = 30.0
-PROGRESS_WAIT = 0.5
 
 
 class Client:
@@ -86,21 +86,22 @@ class Client:
         headers = {"Idempotency-Key": quote(idempotency_key or uuid.uuid4().hex)}
         return self._connection.call("POST", "/v1/jobs", body, headers=headers)["id"]
 
-    def status(self, job: str, wait: float = 0) -> Status:
-        """Where the job is, after waiting up to `wait` seconds for it to move on."""
-        return self._connection.call("GET", _route(job), params={"wait": min(wait, LONG_WAIT)})
+    def status(self, job: str, wait: float = 0, seen: int | None = None) -> Status:
+        """Where the job is, after up to `wait` seconds for it to end, be held, or move past the `version` seen."""
+        query = {"wait": min(max(wait, 0), LONG_WAIT)} | ({} if seen is None else {"seen": seen})
+        return self._connection.call("GET", _route(job), params=query)
 
     def result(
         self, job: str, *, timeout: float | None = None, progress: Callable[[Status], None] | None = None
     ) -> Result | ResultSet:
         """Wait for the job, through any hold, and raise its error if it fails. `progress` is given each status."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        seen = -1 if progress else None
         while True:
-            status = self.status(
-                job, min(max(deadline - time.monotonic(), 0), PROGRESS_WAIT if progress else LONG_WAIT)
-            )
+            status = self.status(job, deadline - time.monotonic(), seen)
             if progress:
                 progress(status)
+                seen = status["version"]
             if status["state"] in ENDED:
                 return fitted(self._connection.call("GET", f"{_route(job)}/result"))
             if time.monotonic() >= deadline:

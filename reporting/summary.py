@@ -53,7 +53,7 @@ def table_text(table: Table, first_width: int = 0, least_width: int = 0) -> str:
     rows = (
         "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True)) for line in lines
     )
-    return "\n".join([f"{table.title}:", *(f"  {row}".rstrip() for row in rows)])
+    return "\n".join([f"{printable(table.title)}:", *(f"  {row}".rstrip() for row in rows)])
 
 
 def _panel(panel: Panel) -> str:

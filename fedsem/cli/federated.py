@@ -1,0 +1,133 @@
+"""The commands that talk to a coordinator: a real one, or a rehearsal's."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import fedsem
+from estimation.options import read_options
+from fedsem.cli.flags import ModelFlags, listed, with_flags
+from fedsem.cli.models import Also, Model, read_models
+from fedsem.cli.progress import describe, live_progress
+from fedsem.cli.showing import Showing, note
+from fedsem.client import Client
+from fedsem.results import Result, ResultSet
+from reporting.summary import table_text
+from reporting.tables import Table
+
+Job = Annotated[str, typer.Argument(help="The job's id.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Mode = Annotated[
+    Literal["ring", "trusted"], typer.Option(help="In trusted mode the coordinator sees each node's aggregates.")
+]
+
+
+@dataclass(frozen=True)
+class Hub:
+    url: Annotated[str, typer.Option(envvar="FEDSEM_URL", help="The coordinator's address.")]
+    token: Annotated[
+        str, typer.Option(envvar="FEDSEM_TOKEN", help="Your token. Prefer the variable: others can list your commands.")
+    ]
+    ca_file: Annotated[
+        Path | None, typer.Option(envvar="FEDSEM_CA_FILE", help="The certificate of the coordinator's private CA.")
+    ] = None
+
+    def client(self) -> Client:
+        return Client(self.url, self.token, ca_file=self.ca_file)
+
+
+@with_flags
+def rehearse(
+    model: Model,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One data file for each node.")],
+    *,
+    key: Annotated[
+        list[str] | None, typer.Option(help="The column that links rows; or one for each file, with - for none.")
+    ] = None,
+    mode: Mode = "ring",
+    also: Also = None,
+    options: ModelFlags,
+    showing: Showing,
+) -> None:
+    """The rehearsal plays the custodians too: it gives every consent and approves every hold."""
+    showing.check([model, *files, *(also or ())])
+    models, keys = read_models(model, also), [None if name in ("", "-") else name for name in listed(key or ())]
+    read_options(options)  # a slip should not wait for the nodes to start
+    note(f"Starting a coordinator and a node for each of {len(files)} files")
+    with fedsem.rehearsal(files, keys[0] if len(keys) == 1 else keys or None) as client, live_progress() as progress:
+        outcome = client.fit(models, mode=mode, progress=progress, **options)
+    showing.show(outcome)
+
+
+@with_flags
+def submit(
+    model: Model,
+    *,
+    dataset: Annotated[
+        list[str] | None, typer.Option(metavar="NODE/NAME", help="Repeat for each. By default your whole catalog.")
+    ] = None,
+    mode: Mode = "ring",
+    also: Also = None,
+    wait: Annotated[bool, typer.Option(help="Wait for the result, or only print the job's id.")] = True,
+    idempotency_key: Annotated[str | None, typer.Option(help="The same request under one key is one job.")] = None,
+    hub: Hub,
+    options: ModelFlags,
+    showing: Showing,
+) -> None:
+    """The job goes on if you stop waiting for it."""
+    showing.check([model, *(also or ())])
+    if not wait and (showing.output or showing.as_csv):
+        raise typer.BadParameter("with --no-wait there is no result yet: give --output or --csv to `fedsem result`")
+    with hub.client() as client:
+        job = client.submit(read_models(model, also), dataset, mode=mode, idempotency_key=idempotency_key, **options)
+        if wait:
+            showing.show(_follow(client, job))
+        else:
+            print(json.dumps({"id": job}) if showing.as_json else job)
+
+
+@with_flags
+def result(job: Job, *, hub: Hub, showing: Showing) -> None:
+    showing.check([])
+    with hub.client() as client:
+        showing.show(_follow(client, job))
+
+
+@with_flags
+def cancel(job: Job, *, hub: Hub) -> None:
+    with hub.client() as client:
+        print(describe(client.cancel(job)))
+
+
+@with_flags
+def jobs(*, hub: Hub, as_json: Json = False) -> None:
+    with hub.client() as client:
+        found = client.jobs()
+    rows = [job | {"datasets": ", ".join(job["datasets"]), "error": (job["error"] or {}).get("code")} for job in found]
+    table = Table("Jobs", ("id", "state", "submitted", "mode", "datasets", "error"), rows)
+    print(json.dumps(found, indent=1) if as_json else table_text(table) if rows else "You have no jobs.")
+
+
+@with_flags
+def catalog(*, hub: Hub, as_json: Json = False) -> None:
+    """Datasets link if their keys have the same namespace."""
+    with hub.client() as client:
+        datasets = client.catalog()
+    texts = []
+    for dataset in datasets:
+        link = f"links by {dataset['namespace']}" if dataset["namespace"] else "not linked"
+        about = ", ".join(filter(None, (dataset["label"], "online" if dataset["online"] else "offline", link)))
+        texts.append(table_text(Table(f"{dataset['name']} ({about})", ("name", "type", "label"), dataset["variables"])))
+    print(json.dumps(datasets, indent=1) if as_json else "\n\n".join(texts) or "No dataset is open to you.")
+
+
+def _follow(client: Client, job: str) -> Result | ResultSet:
+    try:
+        with live_progress() as progress:
+            return client.result(job, progress=progress)
+    except KeyboardInterrupt:
+        note(f"The job goes on. Collect it with `fedsem result {job}`, or stop it with `fedsem cancel {job}`.")
+        raise

@@ -1,0 +1,81 @@
+"""The commands that need no federation."""
+
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import fedsem
+from fedsem.cli.flags import ModelFlags, listed, with_flags
+from fedsem.cli.models import Also, Model, read_model, read_models
+from fedsem.cli.showing import Showing, note, refuse_overwriting
+
+if TYPE_CHECKING:
+    from party_node.sources import Source
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is left out is taken from the file itself."""
+
+    separator: Annotated[str | None, typer.Option(help="The character between a text file's cells.")] = None
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark, . or ,")] = None
+    encoding: Annotated[str | None, typer.Option(help="A text file's encoding, such as cp1250.")] = None
+    header_row: Annotated[int | None, typer.Option(help="The row of the column names, counted from 1.")] = None
+    sheet: Annotated[str | None, typer.Option(help="A workbook's sheet.")] = None
+
+    def source(self, file: str, table: str | None) -> "Source":
+        settings = asdict(self) | {"separator": self.separator and self.separator.replace("\\t", "\t")}
+        if "://" in file:
+            return fedsem.Source(url=file, table=table, **settings)
+        return fedsem.Source(path=Path(file), table=table, **settings)
+
+
+@with_flags
+def fit(
+    model: Model,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="CSV, Parquet, Excel, SPSS, Stata, SAS or a database.")],
+    *,
+    also: Also = None,
+    options: ModelFlags,
+    missing_codes: Annotated[list[str] | None, typer.Option(help="Values that mean missing, such as -99.")] = None,
+    reading: Reading,
+    source_table: Annotated[str | None, typer.Option(help="A database's table or view.")] = None,
+    showing: Showing,
+) -> None:
+    showing.check([model, file, *(also or ())])
+    source, codes = reading.source(file, source_table), listed(missing_codes or ())
+    showing.show(fedsem.fit(read_models(model, also), source, missing_codes=codes, **options))
+
+
+@with_flags
+def check(model: Model, *, options: ModelFlags, showing: Showing) -> None:
+    showing.check([model])
+    showing.show(fedsem.check(read_model(model), **options))
+
+
+@with_flags
+def simulate(
+    model: Model,
+    *,
+    n: Annotated[int, typer.Option("--n", "-n", min=1, help="The number of rows.")] = 500,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same rows.")] = 0,
+    key: Annotated[str | None, typer.Option(help="Add a column of this name that numbers the rows.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .csv or .parquet file, in place of standard output.")
+    ] = None,
+) -> None:
+    if output and output.suffix not in (".csv", ".parquet"):
+        raise typer.BadParameter("end it in .csv or .parquet", param_hint="--output")
+    refuse_overwriting([output] if output else [], [model])
+    rows = fedsem.simulate(read_model(model), n, seed)
+    if key in rows.columns:
+        raise typer.BadParameter(f"{key} is a variable of the model", param_hint="--key")
+    rows = rows.with_row_index(key, 1) if key else rows
+    if output is None:
+        rows.write_csv(sys.stdout)
+    else:
+        (rows.write_parquet if output.suffix == ".parquet" else rows.write_csv)(output)
+        note(f"Wrote {output}")

@@ -1,0 +1,55 @@
+"""The commands that work on saved results."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fedsem
+from estimation.errors import DataError
+from fedsem.cli.flags import with_flags
+from fedsem.cli.models import short_names
+from fedsem.cli.showing import Showing
+from fedsem.results import Result, ResultSet
+from fedsem.saved import load
+
+_SAVED = "JSON from --output or --json, or from the HTTP API."
+
+
+@with_flags
+def compare(
+    files: Annotated[list[Path], typer.Argument(metavar="RESULT...", help=_SAVED)], *, showing: Showing
+) -> None:
+    """They must be fits to the same rows and variables. Only nested models are tested."""
+    showing.check(files)
+    results: dict[str, Result] = {}
+    for name, file in zip(short_names(list(map(str, files))), files, strict=True):
+        match load(file):
+            case Result() as result:
+                results[name] = result
+            case ResultSet() as several:
+                results |= {f"{name}/{model}" if len(files) > 1 else model: each for model, each in several.items()}
+            case _:
+                raise DataError("not-a-result", f"{file} holds a check or a comparison. Give the results of fits.")
+    showing.show(fedsem.compare(results))
+
+
+@with_flags
+def report(
+    file: Annotated[Path, typer.Argument(metavar="RESULT", help=_SAVED)],
+    *,
+    model: Annotated[str | None, typer.Option(help="Of several models in the file, only the one of this name.")] = None,
+    showing: Showing,
+) -> None:
+    """With --output, only the files are written."""
+    showing.check([file])
+    saved = load(file)
+    if model is not None:
+        models = saved if isinstance(saved, ResultSet) else {}
+        if model not in models:
+            raise DataError("unknown-model", f"{file} has no model {model}. It has {', '.join(models) or 'only one'}.")
+        saved = models[model]
+    if showing.output and not (showing.as_json or showing.as_csv):
+        showing.write(saved)
+    else:
+        showing.show(saved)

@@ -1,0 +1,68 @@
+"""Results go to standard output and files, and everything else to standard error."""
+
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from estimation.errors import ConfigError
+from fedsem.output import Output, writable
+from fedsem.results import Check, Result, ResultSet
+from reporting.tables import LAYOUTS
+
+UNSOUND = 3
+"""The exit code after showing a fit that did not converge, or a model that is not identified."""
+
+
+@dataclass(frozen=True)
+class Showing:
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.")] = False
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a table as CSV in place of the summary.")] = False
+    output: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--output", "-o", help="Also write a .json, .html, .csv, .txt, .svg, .png or .dot. May be repeated."
+        ),
+    ] = None
+    table: Annotated[
+        str | None, typer.Option(help=f"The table for CSV, if not the main one: {', '.join(LAYOUTS)} or comparison.")
+    ] = None
+    standardized: Annotated[bool, typer.Option("--standardized", help="Draw standardized estimates.")] = False
+    part: Annotated[str | None, typer.Option(help="Draw only this group or level.")] = None
+
+    def check(self, inputs: Iterable[str | Path]) -> None:
+        """Refuses at once what would otherwise fail, or overwrite an input, only after a long job."""
+        if self.as_json and self.as_csv:
+            raise typer.BadParameter("choose --json or --csv, and write the other with --output")
+        refuse_overwriting(map(writable, self.output or ()), inputs)
+
+    def show(self, outcome: Output[Any]) -> None:
+        if self.as_csv:
+            print(outcome.to_csv(self.table), end="")
+        else:
+            print(outcome.to_json() if self.as_json else outcome.summary())
+        self.write(outcome)
+        if (isinstance(outcome, Result | ResultSet) and not outcome.converged) or (
+            isinstance(outcome, Check) and not outcome.identified
+        ):
+            raise typer.Exit(UNSOUND)
+
+    def write(self, outcome: Output[Any]) -> None:
+        for path in self.output or ():
+            outcome.save(path, table=self.table, standardized=self.standardized, part=self.part)
+            note(f"Wrote {path}")
+
+
+def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[str | Path]) -> None:
+    read = [name for name in inputs if os.path.exists(name)]  # noqa: PTH110 (a model's text may be no valid path)
+    for path in outputs:
+        if path.exists() and any(map(path.samefile, read)):
+            raise ConfigError("output-is-input", f"{path} is an input of this command. Write to another file.")
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
