@@ -43,9 +43,9 @@ Section = TypeVar("Section", bound=_Section)
 
 class SourceSettings(_Section):
     path: _Path | None = None
-    url: str | None = Field(None, repr=False)
+    url: str | None = Field(default=None, repr=False)
     table: str | None = None
-    table_schema: str | None = Field(None, alias="schema")
+    table_schema: str | None = Field(default=None, alias="schema")
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
@@ -125,8 +125,8 @@ class Coordinator(_Section):
 
 
 class Limits(_Section):
-    rounds_per_job: int = Field(1000, ge=1)
-    jobs_per_day: int = Field(500, ge=0)
+    rounds_per_job: int = Field(default=1000, ge=1)
+    jobs_per_day: int = Field(default=500, ge=0)
 
 
 class Config(_Section):

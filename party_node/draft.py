@@ -9,7 +9,7 @@ import tomlkit
 
 from estimation.errors import ConfigError
 from party_node import sources
-from party_node.config import FORMAT, LINKING_ASSUMPTION, LONGEST_LABEL, Limits, SourceSettings, validated
+from party_node.config import FORMAT, LINKING_ASSUMPTION, LONGEST_LABEL, Config, Limits, SourceSettings, validated
 from party_node.policy import Rules
 
 _WIDTH = 100
@@ -79,6 +79,7 @@ def draft_dataset(settings: Mapping[str, Any], name: str | None = None, taken: C
     """`settings` are those of the source. The dataset is named after its table or file, unless it has a `name`."""
     source = validated(SourceSettings, settings, "The source")
     name = name or re.sub(r"[^\w.-]+", "-", source.table or (source.path.stem if source.path else "data"))
+    validated(Config, {"format": FORMAT, "datasets": {name: {"source": settings}}}, "The dataset's name")
     if name in taken:
         raise ConfigError("dataset-exists", f"There already is a dataset {name}. Give this one another --name.")
     return _DATASET.format(

@@ -91,9 +91,8 @@ def enrol(
     from protocol import identity
 
     enrolled = membership.enrol(Home(folder), url, invitation.strip(), ca_file, fingerprint)
-    _say(
-        f"Enrolled as {enrolled.node}. The coordinator's fingerprint: {identity.fingerprint(enrolled.coordinator_key)}"
-    )
+    _say(f"Enrolled as {enrolled.node}.")
+    _say(f"The coordinator's fingerprint: {identity.fingerprint(enrolled.coordinator_key)}")
     _say("Next, pin the nodes that you will work with: see `fedsem node peers`.")
 
 
@@ -189,7 +188,7 @@ def review(
     decisions = [hold for hold in (approve, reject) if hold is not None]
     if len(decisions) + (revoke is not None) + standing > 1 or (for_good and not decisions):
         raise typer.BadParameter(
-            "Give one of --approve, --reject, --standing and --revoke. --for-good needs a decision."
+            "Give at most one of --approve, --reject, --standing and --revoke. --for-good goes with the first two."
         )
     home = Home(folder)
     home.require()
