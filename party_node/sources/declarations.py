@@ -38,6 +38,8 @@ class Source:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
+        if self.path is not None:  # people will pass text, as they may wherever else a path is taken
+            object.__setattr__(self, "path", Path(self.path).expanduser())
         rules = {
             "Give either a `path` or a database `url`.": (self.path is None) != (self.url is None),
             "A database needs the name of a `table` or view.": self.url is None or bool(self.table),

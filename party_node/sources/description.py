@@ -38,5 +38,5 @@ def _suggest_despite_faults(column: pl.Series) -> ColumnType:
     """A few stray words do not make text of a column of numbers: loading it should point them out."""
     if column.dtype != pl.String:
         return "number" if column.dtype.is_numeric() else "text"
-    share = column.drop_nulls().str.contains(r"^\s*[+-]?[\d.,]*\d\s*$").cast(pl.Float64).to_numpy().mean()
+    share = column.drop_nulls().str.contains(r"^\s*[+-]?[\d,]*\.?[\d,]*\d\s*$").cast(pl.Float64).to_numpy().mean()
     return "number" if share > 0.5 else "text"

@@ -30,7 +30,7 @@ def read_table(
     The table's columns are in no set order, and may share the memory of a frame.
     """
     if isinstance(data, str | os.PathLike):
-        data = Source(Path(data).expanduser())
+        data = Source(Path(data))
     elif not isinstance(data, Source) and not all(hasattr(type(data), part) for part in ("columns", "to_numpy")):
         raise DataError(
             "unknown-format", f"Data is a path, or a pandas or polars DataFrame; not {type(data).__name__}."

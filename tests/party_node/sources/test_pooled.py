@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from estimation.errors import DataError
-from party_node.sources import read_table
+from party_node.sources import Source, read_table
 
 FRAME = pl.DataFrame({"x": [1.0, -99.0, None], "y": [4, 5, 6], "g": [2, 1, 2], "note": ["a", "b", "c"]})
 
@@ -23,6 +23,11 @@ def test_paths_and_frames_agree(tmp_path, missing, second):
         np.testing.assert_array_equal(column(table, "x"), [1, second, np.nan])
         np.testing.assert_array_equal(column(table, "y"), [4, 5, 6])
         assert (table.labels["g"].names, table.labels["g"].codes.tolist()) == (("1", "2"), [1, 0, 1])
+
+
+def test_settings_go_on_a_source(tmp_path):
+    (tmp_path / "data.csv").write_text("x;y\n1.234;5\n")
+    assert read_table(Source(str(tmp_path / "data.csv"), decimal=","), ["x"]).values.tolist() == [[1234]]
 
 
 def test_suggests_near_names():
