@@ -1,6 +1,7 @@
 """Held jobs, and the custodian's decisions on them."""
 
 import sqlite3
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -82,7 +83,7 @@ def precedent(db: sqlite3.Connection, scope: Scope) -> tuple[int, State] | None:
 
 
 def find(db: sqlite3.Connection, hold: int) -> Hold:
-    if not (found := _select(db, "id = ?", hold)):
+    if not (found := _select(db, "id = ?", min(max(hold, 0), sys.maxsize))):
         raise RefusedError("unknown-hold", f"There is no hold {hold}. List them with `fedsem node review`.")
     return found[0]
 

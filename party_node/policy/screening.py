@@ -27,7 +27,7 @@ def small_strata(cohort: Cohort, higher_moments: int, rules: Rules) -> Iterator[
     for group in cohort.groups:
         strata = [cohort.strata[number] for number in group]
         # The higher moments are over the whole group, so each of its values bears an equal part of them.
-        higher = higher_moments / max(1, sum(len(stratum.rows) * stratum.width for stratum in strata))
+        higher = max(0, higher_moments) / max(1, sum(len(stratum.rows) * stratum.width for stratum in strata))
         for stratum in strata:
             size = len(stratum.rows)
             if size < rules.min_rows or (stratum.width + 3) / (2 * size) + higher > rules.max_numbers_per_value:
