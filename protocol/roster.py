@@ -42,9 +42,14 @@ class Roster:
         """The order in which every role works through segments."""
         return sorted(segments, key=lambda holders: [self.nodes.index(node) for node in holders])
 
+    @cached_property
+    def _variables(self) -> dict[str, tuple[str, ...]]:
+        made_of = {name: set(factors(name)) for name in self.needs.variables}
+        columns = {node: set(offer.columns) for node, offer in self.offers.items()}
+        return {node: tuple(name for name in made_of if made_of[name] <= columns[node]) for node in columns}
+
     def variables(self, node: str) -> tuple[str, ...]:
-        columns = set(self.offers[node].columns)
-        return tuple(name for name in self.needs.variables if columns.issuperset(factors(name)))
+        return self._variables[node]
 
     def label_holders(self, holders: Holders, column: str) -> Holders:
         return tuple(node for node in holders if column in self.offers[node].labels)
