@@ -1,0 +1,99 @@
+"""The exchange of envelopes, with nodes that the tests play call by call."""
+
+import pytest
+from msgspec.structs import replace
+
+from protocol.identity import Identity
+from protocol.transport import Attempt
+from tests.coordinator.harness import code_of
+
+
+@pytest.fixture
+def running(server):
+    """A job that waits for its first node."""
+    researcher, first, second = server.researcher("*"), server.site(), server.site()
+    job = researcher.submit(first, second)
+    attempt = first.opened()
+    assert second.opened() == attempt == Attempt(job, 1)
+    yield researcher, first, second, attempt
+    researcher.ok("POST", f"/v1/jobs/{job}/cancel")
+
+
+def test_a_repeat_is_logged_and_delivered_once(server, running):
+    _, first, second, attempt = running
+    envelope = second.envelope(attempt, receiver=first.name, body=b"a-planted-marker")
+    second.exchange(attempt, envelope, envelope)
+    second.exchange(attempt, envelope)
+    assert first.exchange(attempt).envelopes == first.exchange(attempt).envelopes == (envelope,)
+    assert first.exchange(attempt, received=2).envelopes == ()
+    (entry,) = server.entries(job=attempt.job, kind="sealed")
+    assert (entry["sender"], entry["receiver"], entry["size"]) == (second.name, first.name, 16)
+    assert entry["digest"] == envelope.header.digest.hex()
+    assert not any(b"a-planted-marker" in path.read_bytes() for path in [*server.folder.iterdir(), server.log])
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [
+        ("body", "bad-signature"),
+        ("key", "bad-signature"),
+        ("sender", "protocol-violation"),
+        ("receiver", "protocol-violation"),
+        ("attempt", "protocol-violation"),
+        ("replay", "replay"),
+    ],
+)
+def test_a_false_envelope_is_refused_and_ends_the_job(server, running, fault, code):
+    researcher, first, second, attempt = running
+    second.exchange(attempt, second.envelope(attempt, 0, first.name))
+    if fault == "key":
+        second.identity = Identity(second.name)
+    envelope = {
+        "body": replace(second.envelope(attempt, 1, first.name), body=memoryview(b"ydob")),
+        "key": second.envelope(attempt, 1, first.name),
+        "sender": first.envelope(attempt),
+        "receiver": second.envelope(attempt, 1, "stranger"),
+        "attempt": second.envelope(Attempt(attempt.job, 2), 1, first.name),
+        "replay": second.envelope(attempt, 0, first.name, body=b"another"),
+    }[fault]
+    assert code_of(second.exchange, attempt, envelope) == code
+    assert second.name in researcher.failure(attempt.job)["detail"]
+    kinds = [entry["kind"] for entry in server.entries(job=attempt.job)]
+    assert (kinds.count("sealed"), kinds.count("envelope-refused")) == (1, 1)
+
+
+def test_a_node_outside_the_job_neither_sends_nor_hears(server, running):
+    _, first, _, attempt = running
+    outsider = server.site()
+    delivery = outsider.exchange(attempt, outsider.envelope(attempt, receiver=first.name), received=0)
+    assert delivery.ended
+    assert delivery.envelopes == first.exchange(attempt).envelopes == ()
+
+
+def test_uploads_that_are_not_taken_hold_their_sender_back(running):
+    _, _, second, attempt = running
+    uploads = [second.envelope(attempt, number, kind="upload", body=bytes(2**18)) for number in range(3)]
+    assert [second.exchange(attempt, upload).behind for upload in uploads[:2]] == [False, True]
+    assert code_of(second.exchange, attempt, uploads[2]) == "rate-limit"
+
+
+def test_cancelling_frees_the_nodes_and_gives_them_a_signed_head(server, running):
+    researcher, first, second, attempt = running
+    assert researcher.ok("POST", f"/v1/jobs/{attempt.job}/cancel")["state"] == "cancelled"
+    head = first.exchange(attempt, wait=True).ended
+    assert head.is_signed(first.coordinator_key)
+    assert server.entries(after=head.index - 1, limit=1)[0]["hash"] == head.hash
+    second.poll()
+    assert second.known == ()
+
+
+def test_a_node_that_restarts_restarts_the_job_a_bounded_number_of_times(running):
+    researcher, first, second, attempt = running
+    for number in (2, 3):
+        second.restart()
+        assert first.exchange(Attempt(attempt.job, number - 1)).ended
+        assert first.opened() == second.opened() == Attempt(attempt.job, number)
+    second.restart()
+    failure = researcher.failure(attempt.job)
+    assert failure["code"] == "too-many-restarts"
+    assert second.name in failure["detail"]
