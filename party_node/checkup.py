@@ -9,12 +9,19 @@ from typing import Any
 from pydantic import ValidationError
 
 from estimation.errors import FedsemError
-from party_node.config import FORMAT, LINKING_ASSUMPTION, Config, DatasetConfig, describe_problem, read_document
+from party_node.config import (
+    DEFAULT_RULES,
+    FORMAT,
+    LINKING_ASSUMPTION,
+    Config,
+    DatasetConfig,
+    describe_problem,
+    read_document,
+)
 from party_node.credentials import load_credentials
 from party_node.holding import spool_for
 from party_node.home import Home, require_private
 from party_node.hub import checked_url, trusted_roots
-from party_node.policy import Rules
 from party_node.sources import load
 
 
@@ -101,7 +108,7 @@ def _terms(dataset: DatasetConfig) -> Iterator[str]:
         yield LINKING_ASSUMPTION
     elif dataset.key:
         yield "It has a key but no consent to linking, so it refuses jobs that would link its rows."
-    defaults = Rules().model_dump(mode="json")
+    defaults = DEFAULT_RULES.model_dump(mode="json")
     for setting, value in dataset.rules.model_dump(mode="json").items():
         if value != defaults[setting]:
             yield f"Changed rule: {setting} = {value}"

@@ -16,6 +16,7 @@ from protocol import transport
 FORMAT = 1
 LONGEST_NAME = 256
 LONGEST_LABEL = 2000
+DEFAULT_RULES = Rules.model_validate({})
 
 LINKING_ASSUMPTION = (
     "Linking assumes that the coordinator's operator does not also run, or collude with, a node that shares these "
@@ -102,7 +103,7 @@ class DatasetConfig(_Section):
     key: Key | None = None
     variables: dict[_Name, Variable] = {}
     consent: Consents = Consents()
-    rules: Rules = Rules()
+    rules: Rules = DEFAULT_RULES
 
     @property
     def columns(self) -> tuple[sources.Column, ...]:

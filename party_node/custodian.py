@@ -60,7 +60,7 @@ class ConfiguredCustodian:
         try:
             self._journal.cleared(case.clear(findings, hold))
         except RefusedError as error:
-            if error.code == "cancelled":
+            if error.code == "cancelled" and self._cancelled.is_set():
                 raise SessionEnded from None
             raise
 

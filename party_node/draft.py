@@ -9,7 +9,16 @@ import tomlkit
 
 from estimation.errors import ConfigError
 from party_node import sources
-from party_node.config import FORMAT, LINKING_ASSUMPTION, LONGEST_LABEL, Config, Limits, SourceSettings, validated
+from party_node.config import (
+    DEFAULT_RULES,
+    FORMAT,
+    LINKING_ASSUMPTION,
+    LONGEST_LABEL,
+    Config,
+    Limits,
+    SourceSettings,
+    validated,
+)
 from party_node.policy import Rules
 
 _WIDTH = 100
@@ -111,7 +120,7 @@ def _model_name(column: str) -> str:
 
 
 def _rule_lines() -> Iterator[str]:
-    for name, default in Rules().model_dump(mode="json").items():
+    for name, default in DEFAULT_RULES.model_dump(mode="json").items():
         yield f"# {_setting(name, default)}  # {Rules.model_fields[name].description}"
 
 

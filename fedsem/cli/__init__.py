@@ -25,6 +25,7 @@ COMMANDS = {
     "node": ("node.app", "For custodians: set up and run a node."),
     "coordinator": ("coordinator.app", "For admins: set up and run a coordinator."),
     "audit": ("audit.app", "Verify and export an audit log."),
+    "stack": ("stack.app", "The start-up steps of the demonstration in containers."),
 }
 """Each command's place in this package, and its line of help."""
 

@@ -1,0 +1,39 @@
+"""`fedsem stack`: the start-up steps of docker-compose.yml."""
+
+from pathlib import Path
+
+import typer
+
+import fedsem
+from fedsem.cli import demo
+from fedsem.stack import Stack
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def prepare(root: Path) -> None:
+    """Make the certificates, the database's password, and three sites with simulated data."""
+    pupils = fedsem.simulate(demo.POPULATION, demo.PUPILS, demo.SEED).with_row_index("pupil")
+    at_school, at_clinic = pupils.drop(demo.AT_CLINIC), pupils.drop(demo.AT_SCHOOL)
+    sites = {"north": at_school[: demo.IN_THE_NORTH], "south": at_school[demo.IN_THE_NORTH :], "clinic": at_clinic}
+    Stack(root).prepare(sites, "pupil")
+
+
+@app.command()
+def found(root: Path, database: str) -> None:
+    """Set the coordinator up on this database."""
+    Stack(root).found(database)
+
+
+@app.command()
+def enrol(root: Path, url: str) -> None:
+    """Enrol the three nodes, and make a researcher's token."""
+    Stack(root).enrol(url)
+
+
+@app.command()
+def fit(root: Path, url: str) -> None:
+    """Fit the demonstration's model as that researcher."""
+    with Stack(root).client(url) as client:
+        print(client.fit(demo.MODEL).summary())

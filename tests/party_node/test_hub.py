@@ -1,0 +1,96 @@
+"""How the node dials: certificates, proxies and retries, against small servers on loopback."""
+
+import contextlib
+import socket
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import msgspec
+import pytest
+from cryptography import x509
+
+from estimation.errors import FederationError
+from fedsem.certificates import issue
+from party_node.hub import Hub
+from protocol.transport import PEERS, Peers
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.seen.append(self.requestline)
+        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
+        self.send_header("Content-Length", len(body := msgspec.msgpack.encode(Peers(()))))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_CONNECT(self):
+        self.server.seen.append(self.requestline)
+        with socket.create_connection(("127.0.0.1", int(self.path.split(":")[1]))) as target:
+            self.send_response(200)
+            self.end_headers()
+            threading.Thread(target=relay, args=(self.connection, target), daemon=True).start()
+            relay(target, self.connection)
+
+
+def relay(source, target):
+    with contextlib.suppress(OSError):
+        while chunk := source.recv(1 << 16):
+            target.sendall(chunk)
+
+
+@pytest.fixture
+def serve(monkeypatch, tmp_path):
+    for name in ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.lower(), raising=False)
+    with contextlib.ExitStack() as servers:
+
+        def serve(secure=False, statuses=()):
+            server = servers.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+            server.seen, server.statuses = [], list(statuses)
+            if secure:
+                made = issue([x509.DNSName("localhost")])
+                (tmp_path / "ca.pem").write_bytes(made.authority)
+                (tmp_path / "server.pem").write_bytes(made.server + made.server_key)
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+                context.load_cert_chain(tmp_path / "server.pem")
+                server.socket = context.wrap_socket(server.socket, server_side=True)
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            servers.callback(server.shutdown)
+            return server
+
+        yield serve
+
+
+def ask(url, ca_file=None):
+    with contextlib.closing(Hub(url, ca_file)) as hub:
+        return hub.call(PEERS, None, Peers)
+
+
+def test_a_certificate_must_come_from_the_ca_and_name_the_host(serve, tmp_path):
+    server = serve(secure=True)
+    assert ask(f"https://localhost:{server.server_port}", tmp_path / "ca.pem") == Peers(())
+    for host, ca_file in (("localhost", None), ("127.0.0.1", tmp_path / "ca.pem")):
+        with pytest.raises(FederationError, match="CERTIFICATE_VERIFY_FAILED"):
+            ask(f"https://{host}:{server.server_port}", ca_file)
+    assert len(server.seen) == 1
+
+
+def test_https_goes_through_the_proxy_and_plain_http_never_does(serve, tmp_path, monkeypatch):
+    secure, plain, proxy = serve(secure=True), serve(), serve()
+    for name in ("HTTPS_PROXY", "HTTP_PROXY"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.server_port}")
+    ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
+    ask(f"http://127.0.0.1:{plain.server_port}")
+    assert proxy.seen == [f"CONNECT localhost:{secure.server_port} HTTP/1.1"]
+
+
+def test_only_passing_failures_are_tried_again(serve):
+    server = serve(statuses=[502, 429, 200, 404])
+    with contextlib.closing(Hub(f"http://127.0.0.1:{server.server_port}", None)) as hub:
+        assert hub.insist(PEERS, Peers(()), Peers, threading.Event()) == Peers(())
+        with pytest.raises(FederationError, match="404"):
+            hub.insist(PEERS, Peers(()), Peers, threading.Event())
+    assert len(server.seen) == 4
