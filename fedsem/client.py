@@ -64,7 +64,7 @@ class Client:
 
     def invariance(self, model: str, datasets: Sequence[str] | None = None, *, group: str, **options: Any) -> ResultSet:
         """Fit and compare the configural, metric, scalar and strict models, in one job."""
-        return cast(ResultSet, self.fit(model, datasets, group=group, **options | {"invariance": True}))
+        return cast(ResultSet, self.fit(model, datasets, group=group, invariance=True, **options))
 
     def submit(
         self,

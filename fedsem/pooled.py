@@ -39,4 +39,4 @@ def fit(
 
 def invariance(model: str, data: "File | Source | Frame", *, group: str, **options: Any) -> ResultSet:
     """Fit and compare the configural, metric, scalar and strict models."""
-    return cast(ResultSet, fit(model, data, group=group, **options | {"invariance": True}))
+    return cast(ResultSet, fit(model, data, group=group, invariance=True, **options))

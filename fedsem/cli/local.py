@@ -27,7 +27,8 @@ class Reading:
     sheet: Annotated[str | None, typer.Option(help="A workbook's sheet.")] = None
 
     def source(self, file: str, table: str | None) -> "Source":
-        settings = asdict(self) | {"separator": self.separator and self.separator.replace("\\t", "\t")}
+        settings = asdict(self)
+        settings["separator"] = "\t" if self.separator == "\\t" else self.separator
         if "://" in file:
             return fedsem.Source(url=file, table=table, **settings)
         return fedsem.Source(path=Path(file), table=table, **settings)

@@ -1,6 +1,7 @@
 """Models named on the command line."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ def read_model(argument: str) -> str:
     if _is_text(argument):
         return argument
     try:
-        with typer.open_file(argument, encoding="utf-8-sig") as file:
+        with open(sys.stdin.fileno() if argument == "-" else argument, encoding="utf-8-sig") as file:
             return file.read(MAX_CHARACTERS + 1)  # enough for the parser to refuse one that is too long
     except OSError as error:
         raise ModelError("unreadable-model", f"Cannot read the model {argument}: {error.strerror}.") from None

@@ -75,7 +75,7 @@ class _Picture:
             position = _spline(route.curve, arrow.two_headed, shift)
             self.graph.add_edge(tail, nodes[arrow.head], pos=position, **_arrow_style(arrow))
             if arrow.text:
-                style = {"shape": "plaintext", "fontsize": 10, "fontcolor": FAINT if arrow.two_headed else INK}
+                style = {"shape": "plaintext", "fontsize": "10", "fontcolor": FAINT if arrow.two_headed else INK}
                 self._node(route.label + shift, label_half(arrow.text), label=_label(arrow.text), **style)
 
     def add_text(self, text: str, left: complex, size: int, fill: str = "white") -> None:
