@@ -63,7 +63,9 @@ class Options(BaseModel):
     meanstructure: bool | None = Field(
         None, description="Model the means. By default with intercepts, growth, groups, clusters or FIML."
     )
-    fixed_x: bool = Field(True, description="Condition on the exogenous observed variables.")
+    fixed_x: bool | None = Field(
+        None, description="Condition on the exogenous observed variables. By default on, except with GLS and WLS."
+    )
     information: Literal["expected", "observed"] | None = Field(
         None, description="For standard errors. By default observed with FIML, MLR or clusters, else expected."
     )

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from estimation.arrays import Floats
+from estimation.arrays import Floats, Ints
 from estimation.data.queries import Answer, Directions
 from estimation.data.units import Units
 from estimation.data.weights import Point, Weights
@@ -12,6 +12,8 @@ from estimation.data.weights import Point, Weights
 class _Higher(Struct, frozen=True, kw_only=True, tag=True):
     point: Point
     group: int = 0
+    prediction: Floats | None = None
+    """Takes a row's deviations to what its fixed x predict of them. That part's products are left out."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -27,6 +29,9 @@ class _Higher(Struct, frozen=True, kw_only=True, tag=True):
     def evaluate(self, units: Units) -> Answer:
         """The answer over these rows. Answers add over holders."""
         raise NotImplementedError
+
+    def _predicted(self, weights: Weights, deviations: Floats, stratum: Ints) -> Floats | None:
+        return None if self.prediction is None else weights.apply(deviations @ self.prediction, stratum)
 
 
 class ScoreProducts(_Higher, frozen=True, kw_only=True):
@@ -66,8 +71,11 @@ class ScoreProducts(_Higher, frozen=True, kw_only=True):
 
         by_cluster = np.zeros((units.clusters if self.by_cluster else 0, self._width))
         for chunk in units.chunks("all", 1024):
-            u = weights.apply(units.deviations(chunk, self.point.mean), chunk.stratum)
+            deviations = units.deviations(chunk, self.point.mean)
+            u = weights.apply(deviations, chunk.stratum)
             scores = (u @ left) * (u @ right) + u @ mean - expected[chunk.stratum]
+            if (given := self._predicted(weights, deviations, chunk.stratum)) is not None:
+                scores -= (given @ left) * (given @ right) + given @ mean
             scores = scores if self.combine is None else scores @ self.combine
             if self.by_cluster:
                 np.add.at(by_cluster, units.cluster[chunk.place], scores)
@@ -78,7 +86,9 @@ class ScoreProducts(_Higher, frozen=True, kw_only=True):
 
 
 class Kurtosis(_Higher, frozen=True, kw_only=True):
-    """Σd² as the answer's one sum, where d = (x − μ)ᵀW(x − μ)."""
+    """Σd² as the answer's one sum, where d = (x − μ)ᵀW(x − μ) over `variables`: the squared norm of uuᵀ, whitened."""
+
+    variables: Ints
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,9 +97,16 @@ class Kurtosis(_Higher, frozen=True, kw_only=True):
     def evaluate(self, units: Units) -> Answer:
         weights, total = Weights(self.point, units.strata), 0.0
         for chunk in units.chunks("all", 4096):
-            u = weights.apply(units.deviations(chunk, self.point.mean), chunk.stratum)
-            total += float((np.einsum("ip,ip->i", u, u) ** 2).sum())
+            deviations = units.deviations(chunk, self.point.mean) * np.isin(np.arange(units.width), self.variables)
+            u = weights.apply(deviations, chunk.stratum)
+            total += _squared_products(u, u)
+            if (given := self._predicted(weights, deviations, chunk.stratum)) is not None:
+                total += _squared_products(given, given) - 2 * _squared_products(u, given)
         return Answer(np.array([total]), np.zeros((0, 0)))
+
+
+def _squared_products(one: Floats, other: Floats) -> float:
+    return float((np.einsum("ip,ip->i", one, other) ** 2).sum())
 
 
 HigherQuery = ScoreProducts | Kurtosis

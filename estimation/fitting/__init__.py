@@ -1,0 +1,1 @@
+"""Finding the estimates: the surfaces that data define, and the optimizer that climbs them."""

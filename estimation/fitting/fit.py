@@ -1,0 +1,91 @@
+"""Fitting one parameter table: placing it on the data, finding a start that works, and climbing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from estimation.arrays import Floats
+from estimation.data.weights import Point
+from estimation.errors import DataError
+from estimation.fitting.optimizer import Solution, maximize
+from estimation.fitting.problem import ModelHeight, ModelProblem
+from estimation.fitting.setting import Setting
+from estimation.fitting.starts import start_values, tamed
+from estimation.fitting.surface import Surface
+from estimation.fitting.tasks import Task
+from estimation.model.origin import unabsorbed
+from estimation.model.structure import Structure
+from estimation.model.table import ParameterTable
+
+Fit = Solution[ModelHeight]
+
+_ATTEMPTS = 4
+
+
+def place(table: ParameterTable, centre: Floats, scale: Floats, sample: Sequence[Point]) -> Structure:
+    """The model in the data's standardized units, with its fixed x at the sample's moments."""
+    structure = Structure.of(table, scale)
+    if table.meanstructure:
+        offset = np.tile(unabsorbed(structure, centre / scale), (table.groups, 1))
+    else:
+        offset = -np.array([point.mean for point in sample])
+    fixed = structure.fixed.copy()
+    for part in structure.parts:
+        if not part.block.fixed_x:
+            continue
+        mean, covariance = part.moments(sample[part.block.group])
+        mean = mean + offset[part.block.group, part.place]
+        for index, row, one, other in zip(
+            range(part.rows.start, part.rows.stop), table.rows[part.rows], *part.cells[1:], strict=True
+        ):
+            if row.exogenous and row.op == "~~":
+                fixed[index] = covariance[one, other]
+            elif row.exogenous and not (part.block.level == "within" and row.lhs in table.both_levels):
+                fixed[index] = mean[one]
+    return replace(structure, fixed=fixed, offset=offset)
+
+
+def fit_table(table: ParameterTable, setting: Setting, sample: Sequence[Point]) -> Task[Fit]:
+    """`sample` must be exact for the fixed x. Incomplete or clustered data start from a fit to their stand-in."""
+    structure = place(table, setting.centre, setting.scale, sample)
+    if setting.is_exact:
+        return (yield from climb(structure, setting.surfaces, setting.rough, setting.rows))
+    stand_ins = [each.stand_in for each in setting.groups]
+    trial = yield from climb(structure, stand_ins, setting.rough, setting.rows)
+    if trial.converged and not any(unseen.any() for unseen in setting.unseen):
+        fit = yield from _climb_from(ModelProblem(structure, setting.surfaces, setting.rows), trial.height.position)
+        if fit is not None and fit.converged:
+            return fit
+    return (yield from climb(structure, setting.surfaces, setting.rough, setting.rows, attempts=2))
+
+
+def climb(
+    structure: Structure, surfaces: Sequence[Surface], rough: Sequence[Point], units: float, attempts: int = _ATTEMPTS
+) -> Task[Fit]:
+    """The first fit that converges, from several starts, or else the highest."""
+    fits, tried = [], set()
+    for attempt in range(attempts):
+        start = start_values(structure, rough, attempt)
+        if start.tobytes() in tried:
+            continue
+        tried.add(start.tobytes())
+        if fit := (yield from _climb_from(ModelProblem(structure, surfaces, units), start)):
+            if fit.converged and all(fit.height.value > other.height.value - 1e-6 for other in fits):
+                return fit
+            fits.append(fit)
+    if not fits:
+        raise DataError(
+            "no-feasible-start",
+            "No values were found at which the model implies a positive definite covariance matrix. "
+            "Check the fixed values and constraints against the variables' units, and any variance fixed to 0.",
+        )
+    return max(fits, key=lambda fit: fit.height.value)
+
+
+def _climb_from(problem: ModelProblem, start: Floats) -> Task[Fit | None]:
+    for _ in range(30):
+        if height := (yield from problem.evaluate(start)):
+            return (yield from maximize(problem, height))
+        start = tamed(problem.structure, start)
+    return None

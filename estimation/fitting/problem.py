@@ -1,0 +1,77 @@
+"""A model on its groups' surfaces, as a problem for the optimizer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimation.arrays import Floats
+from estimation.fitting.optimizer import Direction, Height
+from estimation.fitting.surface import Slope, Surface
+from estimation.fitting.tasks import Task, together
+from estimation.model.formulas import Constraints
+from estimation.model.projection import Projector
+from estimation.model.ram import Ram
+from estimation.model.structure import Jacobian, Structure, gather
+
+
+@dataclass(frozen=True)
+class ModelHeight(Height):
+    structure: Structure
+    rams: list[Ram]
+    jacobians: list[Jacobian]
+    slopes: list[Slope]
+
+    def gather(self, matrices: Sequence[Floats]) -> Floats:
+        return gather(matrices, [jacobian.parameter for jacobian in self.jacobians], len(self.position))
+
+    def expected(self) -> Floats:
+        pairs = zip(self.slopes, self.jacobians, strict=True)
+        return self.gather([slope.expected(jacobian.directions) for slope, jacobian in pairs])
+
+    def observed(self) -> Task[Floats]:
+        pairs = zip(self.slopes, self.jacobians, strict=True)
+        matrices = yield from together(slope.observed(jacobian.directions) for slope, jacobian in pairs)
+        return self.gather(matrices) - self.structure.bend(self.rams, [slope.gradient for slope in self.slopes])
+
+
+class ModelProblem:
+    def __init__(self, structure: Structure, surfaces: Sequence[Surface], units: float) -> None:
+        self.structure, self.surfaces, self.units = structure, surfaces, units
+        self._constraints = Constraints(structure)
+        self._information = np.eye(structure.table.size)
+        self._projector = Projector(self._constraints, self._information)
+        self._informed_at: Floats | None = None
+
+    def evaluate(self, position: Floats) -> Task[ModelHeight | None]:
+        structure, free = self.structure, self._projector.restore(position)
+        if free is None:
+            return None
+        try:
+            rams = structure.rams(structure.values(free))
+        except np.linalg.LinAlgError:
+            return None
+        pairs = zip(self.surfaces, structure.points(rams), strict=True)
+        slopes = [slope for slope in (yield from together(surface.at(point) for surface, point in pairs)) if slope]
+        value = sum(slope.value for slope in slopes)
+        if len(slopes) < len(self.surfaces) or not np.isfinite(value):
+            return None
+        jacobians, gradient = structure.jacobians(rams), np.zeros(len(free))
+        for jacobian, slope in zip(jacobians, slopes, strict=True):
+            gradient += np.bincount(jacobian.parameter, jacobian.along(slope.gradient), len(free))
+        noise = 3 * max(slope.noise for slope in slopes) * np.sqrt(len(free))
+        return ModelHeight(free, value, gradient, noise, structure, rams, jacobians, slopes)
+
+    def direction(self, height: ModelHeight) -> Direction:
+        if self._has_moved(height.position):
+            self._informed_at, self._information = height.position, height.expected()
+            self._projector = Projector.of(self._constraints, self._information, height.position, self.units)
+        step = self._projector.bend(height.position, self._projector.covariance @ height.gradient)
+        return Direction(step, self._information @ step if len(self._constraints) else height.gradient)
+
+    def _has_moved(self, position: Floats) -> bool:
+        """Near the top the information hardly changes, and acceleration works best if it is held."""
+        if self._informed_at is None:
+            return True
+        change = position - self._informed_at
+        return bool(np.abs(change).max(initial=0) > 0.03 or change @ self._information @ change > 0.01 * self.units)

@@ -1,0 +1,154 @@
+"""The normal log-likelihood of independent rows, complete or not."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from estimation.arrays import Floats
+from estimation.data.census import Strata
+from estimation.data.queries import MAX_SQUARES, Answer, Contribution, Directions, LostCurvature
+from estimation.data.table import slices
+from estimation.data.weights import Point, Weights
+from estimation.fitting.surface import LOG_TWO_PI, LikelihoodSlope, Sample, whitening_of
+from estimation.fitting.tasks import Task
+from estimation.fitting.window import Window
+from estimation.linear import traces
+
+
+@dataclass(frozen=True)
+class RowSurface:
+    known: Sample | None
+    """The complete rows, if they were asked once."""
+    window: Window | None = None
+    """Where to ask for the other rows, if there are any."""
+
+    @cached_property
+    def strata(self) -> Strata:
+        if self.window is not None:
+            return self.window.strata
+        assert self.known is not None
+        return Strata(np.ones((1, len(self.known.mean)), bool), np.ones(1, int), np.array([self.known.count]))
+
+    @cached_property
+    def count(self) -> float:
+        return float(self.strata.count.sum())
+
+    @cached_property
+    def cells(self) -> float:
+        return float(self.strata.count @ self.strata.observed.sum(axis=1))
+
+    def at(self, point: Point) -> Task["RowSlope | None"]:
+        if (whiten := whitening_of(point)) is None:
+            return None
+        inverse, width = whiten.T @ whiten, len(whiten)
+        sums, products, distance, noise = np.zeros(width), np.zeros((width, width)), 0.0, 0.0
+        if self.window is not None:
+            rows: Literal["all", "incomplete"] = "all" if self.known is None else "incomplete"
+            query = Contribution(group=self.window.index, point=self.window.point(point), rows=rows)
+            if query.squares(self.window.group.spread) > MAX_SQUARES:
+                return None
+            asked = self.window.narrow((yield [query])[0])
+            sums, products, noise = asked.sums, asked.products, asked.noise
+            distance = float(np.vdot(point.covariance, products))
+        if self.known is not None:
+            weighted = inverse @ self.known.squares_about(point.mean)
+            sums = sums + self.known.count * inverse @ (self.known.mean - point.mean)
+            products, distance = products + weighted @ inverse, distance + weighted.trace()
+        gaps = _Gaps.of(point, self.strata, is_complete=self.cells == self.count * width)
+        log_det = -2 * self.count * np.log(whiten.diagonal()).sum() + gaps.log_det
+        weight = self.count * inverse - (whiten.T @ gaps.total @ whiten if gaps.runs else 0)
+        value = -(self.cells * LOG_TWO_PI + log_det + distance) / 2
+        # A pair that no row has together would otherwise get a gradient of pure rounding error.
+        gradient = Point(sums, (products - weight) / 2 * (self.window.pairs > 0 if self.window else 1))
+        return RowSlope(point, value, gradient, noise, self, Answer(sums, products), inverse, weight, gaps)
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    """What missing cells take from the whitened weights: P = QᵀQ for each stratum."""
+
+    runs: list[tuple[Floats, Floats]]
+    """For each number of missing cells: the strata's counts, and their Q."""
+    total: Floats
+    """The sum of P over the rows."""
+    log_det: float
+
+    @classmethod
+    def of(cls, point: Point, strata: Strata, is_complete: bool) -> "_Gaps":
+        runs, total, log_det = [], np.zeros_like(point.covariance), 0.0
+        for gaps in [] if is_complete else Weights(point, strata).gaps:
+            count = strata.count[gaps.strata].astype(float)
+            flat = (gaps.basis * np.sqrt(count)[:, None, None]).reshape(-1, len(total))
+            runs.append((count, gaps.basis))
+            total += flat.T @ flat
+            log_det += count @ gaps.log_det
+        return cls(runs, total, log_det)
+
+    def traces(self, left: Floats, right: Floats) -> Floats:
+        """The sum over the rows of ½ tr(Σₐ P Σᵦ P), for whitened directions."""
+        total = np.zeros((len(left), len(left)))
+        for count, basis in self.runs:
+            one, other = np.triu_indices(basis.shape[1])
+            for place in slices(len(count), max(1, 2**18 // max(len(one) * len(left), 1))):
+                lefts, rights = basis[place] @ left.T, basis[place] @ right.T
+                entries = lefts[:, one] * rights[:, other] + lefts[:, other] * rights[:, one]
+                entries *= np.sqrt(np.outer(count[place], np.where(one == other, 0.5, 1)))[:, :, None]
+                flat = entries.reshape(entries.shape[0] * len(one), len(left))
+                total += flat.T @ flat
+        return total
+
+    def sandwich(self, change: Floats) -> Floats:
+        """The sum over the rows of P change P."""
+        total = np.zeros_like(change)
+        for count, basis in self.runs:
+            flat = basis.reshape(-1, len(change))
+            inner = (flat @ change).reshape(basis.shape) @ basis.mT * count[:, None, None]
+            total += flat.T @ (inner @ basis).reshape(flat.shape)
+        return total
+
+
+@dataclass(frozen=True)
+class RowSlope(LikelihoodSlope):
+    surface: RowSurface
+    contribution: Answer
+    inverse: Floats
+    weight: Floats
+    """The sum of W over the rows."""
+    gaps: _Gaps
+
+    def _expected_in_covariance(self, directions: Directions) -> Floats:
+        if not self.gaps.runs:
+            return self.surface.count * traces(directions, self.inverse)
+        whiten = self.point.whitening[0]
+        most = traces(directions, self.inverse, 2 * self.weight - self.surface.count * self.inverse)
+        return most + self.gaps.traces(directions.left @ whiten.T, directions.right @ whiten.T)
+
+    def expected(self, directions: Directions) -> Floats:
+        information = self._expected_in_covariance(directions)
+        if directions.mean.any():
+            information += directions.mean @ self.weight @ directions.mean.T
+        return information
+
+    def observed(self, directions: Directions) -> Task[Floats]:
+        left, right, mean, sums = directions.left, directions.right, directions.mean, self.contribution.sums
+        moved = left * (right @ sums)[:, None] + right * (left @ sums)[:, None] + mean * self.surface.count / 2
+        with_mean = moved @ self.inverse @ mean.T
+        curvature = 2 * traces(directions, self.inverse, self.contribution.products) + with_mean + with_mean.T
+        if (window := self.surface.window) and self.gaps.runs and len(left):
+            point, wide = window.point(self.point), window.directions(directions)
+            curvature -= (yield [LostCurvature(group=window.index, point=point, directions=wide)])[0].products
+        return curvature - self._expected_in_covariance(directions)
+
+    def respond(self, change: Point) -> Point:
+        whiten = self.point.whitening[0]
+        whitened = whiten @ change.covariance @ whiten.T
+        lost = self.gaps.total @ whitened
+        inner = self.surface.count * whitened - lost - lost.T + self.gaps.sandwich(whitened)
+        return Point(self.weight @ change.mean, whiten.T @ inner @ whiten / 2)
+
+    def guess(self, gradient: Point) -> Point:
+        """The step that the EM algorithm would take."""
+        covariance, count = self.point.covariance, self.surface.count
+        return Point(covariance @ gradient.mean / count, 2 * covariance @ gradient.covariance @ covariance / count)

@@ -1,0 +1,77 @@
+"""A surface is one group's objective as a function of its moments: a log-likelihood, or minus half a chi-square."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from estimation.arrays import Floats
+from estimation.data.queries import Answer, Directions
+from estimation.data.weights import Point
+from estimation.fitting.tasks import Task, done
+
+LOG_TWO_PI = float(np.log(2 * np.pi))
+
+
+@dataclass(frozen=True)
+class Slope(ABC):
+    """A surface at one point."""
+
+    point: Point
+    value: float
+    gradient: Point
+    noise: float
+
+    @abstractmethod
+    def expected(self, directions: Directions) -> Floats:
+        """The expected information along these directions."""
+
+    def observed(self, directions: Directions) -> Task[Floats]:
+        """Minus the second derivatives along these directions."""
+        return done(self.expected(directions))
+
+
+@dataclass(frozen=True)
+class LikelihoodSlope(Slope):
+    """Offers the expected information as an operator too, for the saturated model's many parameters."""
+
+    @abstractmethod
+    def respond(self, change: Point) -> Point:
+        """The expected information times a change in the moments."""
+
+    @abstractmethod
+    def guess(self, gradient: Point) -> Point:
+        """Roughly the inverse of `respond`."""
+
+
+class Surface(Protocol):
+    def at(self, point: Point) -> Task[Slope | None]:
+        """None, without asking, if the point is not feasible."""
+        ...
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The count, mean and covariance (with that count as divisor) of some complete units."""
+
+    count: float
+    mean: Floats
+    covariance: Floats
+
+    @classmethod
+    def of(cls, count: float, answer: Answer, about: Floats | float = 0.0) -> "Sample":
+        mean = answer.sums / count
+        return cls(count, mean + about, answer.products / count - np.outer(mean, mean))
+
+    def squares_about(self, mean: Floats) -> Floats:
+        return self.count * (self.covariance + np.outer(self.mean - mean, self.mean - mean))
+
+
+def whitening_of(point: Point) -> Floats | None:
+    """None unless the point is finite and positive definite."""
+    try:
+        whiten = point.whitening[0]
+    except np.linalg.LinAlgError:
+        return None
+    return whiten if np.isfinite(whiten).all() and np.isfinite(point.mean).all() else None

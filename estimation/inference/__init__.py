@@ -1,0 +1,1 @@
+"""What follows from the estimates: standard errors, tests, fit measures and effects."""

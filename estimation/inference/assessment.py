@@ -1,0 +1,121 @@
+"""All that is asked of the data for the models of one setting, in as few rounds as can be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from estimation.arrays import Floats
+from estimation.data.weights import Point
+from estimation.fitting.fit import Fit, fit_table
+from estimation.fitting.setting import Saturated, Setting
+from estimation.fitting.tasks import Task, both, done, together
+from estimation.inference.robust import Scores
+from estimation.inference.uncertainty import Uncertainty
+from estimation.model.build import baseline_table
+from estimation.model.table import ParameterTable
+from estimation.options import Options
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """How standard errors and tests are made."""
+
+    information: Literal["expected", "observed"]
+    standard_errors: Literal["standard", "robust", "sandwich", "cluster-robust"]
+
+    @classmethod
+    def of(cls, options: Options, two_level: bool) -> "Procedure":
+        is_observed = options.missing == "fiml" or options.estimator == "MLR" or options.cluster is not None
+        information = options.information or ("observed" if is_observed else "expected")
+        if options.cluster and not two_level:
+            return cls(information, "cluster-robust")
+        if options.estimator in ("MLM", "MLR"):
+            return cls(information, "robust" if options.estimator == "MLM" else "sandwich")
+        return cls(information, "standard")
+
+    @property
+    def scaled_test(self) -> Literal["satorra-bentler", "yuan-bentler"] | None:
+        if self.standard_errors == "standard":
+            return None
+        return "satorra-bentler" if self.standard_errors == "robust" else "yuan-bentler"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a setting's models are measured against."""
+
+    saturated: Saturated
+    baseline: Fit
+    baseline_trace: float
+    saturated_trace: float
+    """For the Yuan-Bentler test; else 0."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    fit: Fit
+    uncertainty: Uncertainty
+    trace: float
+    """Added to the reference's `saturated_trace`, this is df times the test's scaling factor."""
+
+
+@dataclass(frozen=True)
+class Assessor:
+    setting: Setting
+    procedure: Procedure
+
+    def assess(self, tables: Sequence[ParameterTable]) -> Task[tuple[Reference, list[Assessment]]]:
+        setting, sample, saturating = self.setting, self.setting.rough, self.setting.saturate()
+        if setting.table.both_levels & {name for block in setting.table.blocks for name in block.fixed_x}:
+            # The moments of such an x have no closed form, so the models wait for the saturated fit.
+            saturated = yield from saturating
+            sample, saturating = saturated.points, done(saturated)
+        references = both(self._saturated(saturating), self._baseline(sample))
+        models = together(self._model(table, sample) for table in tables)
+        ((saturated, saturated_trace), (baseline, baseline_trace)), assessments = yield from both(references, models)
+        return Reference(saturated, baseline, baseline_trace, saturated_trace), assessments
+
+    @property
+    def _scores(self) -> Scores:
+        return Scores(self.setting, self.procedure.standard_errors == "cluster-robust")
+
+    def _saturated(self, saturating: Task[Saturated]) -> Task[tuple[Saturated, float]]:
+        saturated = yield from saturating
+        if self.procedure.scaled_test != "yuan-bentler":
+            return saturated, 0.0
+        return saturated, (yield from self._scores.saturated_trace(saturated, self.procedure.information == "observed"))
+
+    def _baseline(self, sample: Sequence[Point]) -> Task[tuple[Fit, float]]:
+        fit = yield from fit_table(baseline_table(self.setting.table), self.setting, sample)
+        if self.procedure.scaled_test is None:
+            return fit, 0.0
+        inverse = self._for_test(fit, (yield from self._uncertainty(fit)))
+        own, whole = yield from both(self._scores.trace(fit.height, inverse), self._whole_trace(fit))
+        return fit, whole - own
+
+    def _model(self, table: ParameterTable, sample: Sequence[Point]) -> Task[Assessment]:
+        fit = yield from fit_table(table, self.setting, sample)
+        if self.procedure.scaled_test is None:
+            return Assessment(fit, (yield from self._uncertainty(fit)), 0.0)
+        scores = both(self._scores.products(fit.height), self._whole_trace(fit))
+        uncertainty, (products, whole) = yield from both(self._uncertainty(fit), scores)
+        own = float(np.vdot(self._for_test(fit, uncertainty), products))
+        return Assessment(fit, uncertainty.sandwiched(products), whole - own)
+
+    def _uncertainty(self, fit: Fit) -> Task[Uncertainty]:
+        is_observed = self.procedure.information == "observed"
+        information = yield from (fit.height.observed() if is_observed else done(fit.height.expected()))
+        return Uncertainty.of(fit.height, information, self.setting.rows)
+
+    def _for_test(self, fit: Fit, uncertainty: Uncertainty) -> Floats:
+        """The inverse information in a scaled test. The Satorra-Bentler test's is always the expected."""
+        if self.procedure == Procedure("observed", "robust"):
+            uncertainty = Uncertainty.of(fit.height, fit.height.expected(), self.setting.rows)
+        return uncertainty.covariance
+
+    def _whole_trace(self, fit: Fit) -> Task[float]:
+        if self.procedure.scaled_test != "satorra-bentler":
+            return done(0.0)
+        return self._scores.trace_at([slope.point for slope in fit.height.slopes])

@@ -1,0 +1,133 @@
+"""Direct, indirect and total effects, specific paths, and Monte Carlo draws for their intervals."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from estimation.arrays import Floats, Ints
+from estimation.data.table import slices
+from estimation.inference.estimates import Estimates, Quantities
+from estimation.inference.uncertainty import Uncertainty
+from estimation.linear import equilibrate
+from estimation.model.formulas import closure, define
+from estimation.model.ram import PATH, Cells
+from estimation.model.routes import Routes
+from estimation.model.table import ParameterTable
+from estimation.options import Options
+from estimation.result import Effect, Estimate, Path
+from estimation.syntax.expressions import Dual
+
+_KINDS: tuple[Literal["direct", "indirect", "total"], ...] = ("direct", "indirect", "total")
+
+
+def drawn_quantities(table: ParameterTable, options: Options) -> int:
+    """How many values one Monte Carlo draw has. Refuses a model with too many effects or paths."""
+    count = len(table.definitions) + len(_defining_rows(table))
+    for block in range(len(table.blocks)) if options.effects or options.paths else ():
+        routes = Routes.of(table, block)
+        count += int((routes.edge >= 0).sum())
+        count += (3 * len(routes.pairs[0]) if options.effects else 0) + (len(routes.chains) if options.paths else 0)
+    return count
+
+
+def _defining_rows(table: ParameterTable) -> list[int]:
+    return [table.labels[name] for name in closure(table, table.definitions) & table.labels.keys()]
+
+
+@dataclass(frozen=True)
+class Derived:
+    """Functions of the estimates."""
+
+    estimates: Estimates
+    uncertainty: Uncertainty
+    options: Options
+
+    def definitions(self) -> list[Estimate]:
+        table, draws = self.estimates.height.structure.table, None
+        if not table.definitions:
+            return []
+        if self.options.monte_carlo:
+            rows = sorted(set(_defining_rows(table)))
+            drawn = dict(zip(rows, self._draw(np.array(rows, int)), strict=True))
+            known = define(table, lambda row: Dual(drawn[row]), table.definitions)
+            draws = np.array([known[name].value + np.zeros(self.options.monte_carlo) for name in table.definitions])
+        return self.estimates.defined.report(self.uncertainty, self.options.confidence, draws)
+
+    def effects(self, routes: Routes) -> list[Effect]:
+        part = self.estimates.height.structure.parts[routes.block]
+        (targets, sources), (heads, tails) = routes.pairs, (routes.edge >= 0).nonzero()
+        edges, raw = routes.edge[heads, tails], self.estimates.rows
+        scale = part.scale[routes.variables]
+        reach = self.estimates.height.rams[routes.block].reach[np.ix_(routes.variables, routes.variables)]
+        reach = reach * scale[:, None] / scale
+        is_direct = (targets[:, None] == heads) & (sources[:, None] == tails)
+        by_edge = reach[targets[:, None], heads] * reach[tails, sources[:, None]]
+
+        def decompose(direct: Floats, total: Floats) -> Floats:
+            indirect = ((total - direct).T * routes.is_mediated).T
+            return np.stack([direct, indirect, direct + indirect], axis=1).reshape(3 * len(direct), *direct.shape[1:])
+
+        value = decompose(is_direct @ raw.value[edges], reach[targets, sources])
+        jacobian = decompose(is_direct @ raw.jacobian[edges], by_edge @ raw.jacobian[edges])
+        draws = None
+        if self.options.monte_carlo and len(edges):
+            drawn = self._draw(edges)
+            draws = decompose(is_direct @ drawn, _total_effects(routes, drawn, scale))
+        reported = iter(self._report(routes, targets.repeat(3), sources.repeat(3), value, jacobian, draws))
+        names = [part.block.variables[index] for index in routes.variables]
+        return [
+            {**part.block.placed, "source": names[source], "target": names[target], "kind": kind, **next(reported)}
+            for target, source in zip(targets, sources, strict=True)
+            for kind in _KINDS
+        ]
+
+    def paths(self, routes: Routes) -> list[Path]:
+        if not routes.chains:
+            return []
+        block, raw = self.estimates.height.structure.table.blocks[routes.block], self.estimates.rows
+        steps = [np.array([routes.edge[target, source] for source, target in pairwise(each)]) for each in routes.chains]
+        value = np.array([raw.value[rows].prod() for rows in steps])
+        others = (np.where(np.eye(len(rows)), 1, raw.value[rows]).prod(axis=1) for rows in steps)
+        jacobian = np.array([product @ raw.jacobian[rows] for product, rows in zip(others, steps, strict=True)])
+        draws = None
+        if self.options.monte_carlo:
+            edges = np.sort(routes.edge[routes.edge >= 0])
+            drawn = self._draw(edges)
+            draws = np.array([drawn[np.searchsorted(edges, rows)].prod(axis=0) for rows in steps])
+        targets, sources = np.array([(chain[-1], chain[0]) for chain in routes.chains]).T
+        reported = self._report(routes, targets, sources, value, jacobian, draws)
+        return [
+            {**block.placed, "path": [block.variables[index] for index in routes.variables[chain]], **estimate}
+            for chain, estimate in zip(routes.chains, reported, strict=True)
+        ]
+
+    def _report(
+        self, routes: Routes, targets: Ints, sources: Ints, value: Floats, jacobian: Floats, draws: Floats | None
+    ) -> list[Estimate]:
+        cells = Cells(np.full(len(targets), PATH), routes.variables[targets], routes.variables[sources])
+        quantities: Quantities = self.estimates.standardize(routes.block, cells, value, jacobian)
+        return quantities.report(self.uncertainty, self.options.confidence, draws)
+
+    def _draw(self, rows: Ints) -> Floats:
+        """Rows by draws, from the estimates' normal distribution."""
+        raw, order = self.estimates.rows, np.argsort(rows)
+        jacobian = raw.jacobian[rows[order]]
+        correlation, factor = equilibrate(jacobian @ self.uncertainty.covariance @ jacobian.T)
+        roots, axes = np.linalg.eigh(correlation)
+        # The symmetric root is unique, so fits that agree give the same draws.
+        root = axes * np.sqrt(np.where(roots > 1e-12, roots, 0)) @ axes.T
+        normal = np.random.default_rng(self.options.seed).standard_normal((len(rows), self.options.monte_carlo))
+        return raw.value[rows, None] + (root / factor[:, None] @ normal)[np.argsort(order)]
+
+
+def _total_effects(routes: Routes, drawn: Floats, scale: Floats) -> Floats:
+    """Pairs by draws. Inverted in standardized units, where I − A is well conditioned."""
+    (targets, sources), (heads, tails) = routes.pairs, (routes.edge >= 0).nonzero()
+    order, totals = len(scale), np.empty((len(targets), drawn.shape[1]))
+    for place in slices(drawn.shape[1], max(1, 2**20 // order**2)):
+        matrices = np.tile(np.eye(order), (place.stop - place.start, 1, 1))
+        matrices[:, heads, tails] = -drawn[:, place].T * scale[tails] / scale[heads]
+        totals[:, place] = (np.linalg.inv(matrices)[:, targets, sources] * scale[targets] / scale[sources]).T
+    return totals

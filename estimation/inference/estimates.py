@@ -1,0 +1,139 @@
+"""Estimates in raw and standardized units, each with its Jacobian in the free parameters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, cast
+
+import numpy as np
+from scipy import special
+
+from estimation.arrays import Floats
+from estimation.fitting.problem import ModelHeight
+from estimation.inference.numbers import number, numbers
+from estimation.inference.uncertainty import Uncertainty
+from estimation.model.formulas import define
+from estimation.model.origin import Shift
+from estimation.model.ram import COVARIANCE, PATH, Cells
+from estimation.result import Estimate, RSquared
+from estimation.syntax.expressions import Dual
+
+
+class Quantities(NamedTuple):
+    value: Floats
+    jacobian: Floats
+    std_lv: Floats
+    std_all: Floats
+    std_jacobian: Floats
+
+    @classmethod
+    def join(cls, several: Sequence["Quantities"]) -> "Quantities":
+        return cls(*map(np.concatenate, zip(*several, strict=True)))
+
+    def report(self, uncertainty: Uncertainty, confidence: float, draws: Floats | None = None) -> list[Estimate]:
+        """`draws`, if any, has a row of Monte Carlo values for each quantity."""
+        value, se, tail = self.value, uncertainty.errors(self.jacobian), (1 - confidence) / 2
+        z = value / np.where(se > 0, se, np.nan)
+        margin = -special.ndtri(tail) * se
+        limits = np.full((2, len(value)), np.nan)
+        if draws is not None and len(value):
+            limits = np.where(np.isnan(se), np.nan, np.quantile(draws, [tail, 1 - tail], axis=1))
+        # A standardized value that cannot vary, such as an exogenous factor's variance, has a Jacobian of rounding.
+        std_se = uncertainty.errors(self.std_jacobian * ~(np.abs(self.std_jacobian) < 1e-14))
+        columns = (value, se, z, 2 * special.ndtr(-np.abs(z)), value - margin, value + margin)
+        table = np.array([*columns, self.std_lv, self.std_all, std_se, *limits])
+        return [cast(Estimate, dict(zip(Estimate.__annotations__, row, strict=True))) for row in numbers(table.T)]
+
+
+@dataclass(frozen=True)
+class Estimates:
+    height: ModelHeight
+    shift: Shift
+
+    @classmethod
+    def of(cls, height: ModelHeight, centre: Floats) -> "Estimates":
+        """`centre` is the data's, in standardized units."""
+        return cls(height, Shift.of(height.structure, height.rams, centre))
+
+    @cached_property
+    def rows(self) -> Quantities:
+        """One for each row of the table."""
+        structure = self.height.structure
+        value = (structure.values(self.height.position) + self.shift.added) * structure.unit
+        for index, row in enumerate(structure.table.rows):
+            if row.value is not None:
+                value[index] = row.value
+        jacobian = (structure.parameter[:, None] == np.arange(structure.table.size)) * structure.factor[:, None]
+        if self.shift.added.any():
+            jacobian[self.shift.movable.rows] += self.shift.jacobian()
+        jacobian *= structure.unit[:, None]
+        return Quantities.join(
+            [
+                self.standardize(index, part.cells, value[part.rows], jacobian[part.rows])
+                for index, part in enumerate(structure.parts)
+            ]
+        )
+
+    @cached_property
+    def defined(self) -> Quantities:
+        """As in lavaan, a definition is standardized by applying it to the standardized parameters."""
+        table, rows = self.height.structure.table, self.rows
+
+        def apply(row_value: Callable[[int], Dual]) -> tuple[Floats, Floats]:
+            known = define(table, row_value, table.definitions)
+            value, jacobian = np.zeros(len(table.definitions)), np.zeros((len(table.definitions), table.size))
+            for index, name in enumerate(table.definitions):
+                value[index], jacobian[index] = known[name]
+            return value, jacobian
+
+        return Quantities(
+            *apply(lambda row: Dual(rows.value[row], rows.jacobian[row])),
+            apply(lambda row: Dual(rows.std_lv[row]))[0],
+            *apply(lambda row: Dual(rows.std_all[row], rows.std_jacobian[row])),
+        )
+
+    def standardize(self, block: int, cells: Cells, value: Floats, jacobian: Floats) -> Quantities:
+        """Raw values that have the units of these cells. A covariance becomes a correlation of residuals."""
+        spread, growth = self._spreads[block]
+        is_latent = np.tile(np.arange(len(spread) // 2) >= len(self.height.structure.parts[block].place), 2)
+        cells = self.on_spreads(block, cells)
+        units = cells.units(spread)
+        sign = np.where(cells.kind == PATH, -1, cells.kind == COVARIANCE)[:, None]
+        std_all = np.where(value == 0, 0, value / units)
+        std_jacobian = jacobian / units[:, None] - std_all[:, None] * (growth[cells.row] + sign * growth[cells.column])
+        std_jacobian[(value == 0) & ~jacobian.any(axis=1)] = 0
+        std_lv = np.where(value == 0, 0, value / cells.units(np.where(is_latent, spread, 1)))
+        return Quantities(value, jacobian, std_lv, std_all, std_jacobian)
+
+    def std_units(self, block: int, cells: Cells) -> Floats:
+        """What divides raw values in these cells to standardize them fully."""
+        return self.on_spreads(block, cells).units(self._spreads[block][0])
+
+    def on_spreads(self, block: int, cells: Cells) -> Cells:
+        """The cells as places in `_spreads`, where a covariance's variables are their residuals."""
+        step = ((cells.kind == COVARIANCE) & (cells.row != cells.column)) * len(self.height.rams[block].mean)
+        return Cells(cells.kind, cells.row + step, cells.column + step)
+
+    @cached_property
+    def _spreads(self) -> list[tuple[Floats, Floats]]:
+        """For each block: its variables' standard deviations, then their residuals', and the Jacobian of their logs."""
+        structure, found = self.height.structure, []
+        for part, ram in zip(structure.parts, self.height.rams, strict=True):
+            kind, row, column = part.free_cells
+            left, right, _ = ram.derivatives(part.free_cells)
+            is_own = (kind == COVARIANCE) & (row == column) & (row == np.arange(len(ram.mean))[:, None])
+            by_cell = np.vstack([2 * (left * right).T, is_own])
+            variance = np.concatenate([ram.covariance.diagonal(), ram.residual.diagonal()])
+            spread = np.sqrt(np.concatenate([ram.covariance.diagonal(), np.abs(ram.residual.diagonal())]))
+            growth = structure.by_parameter(by_cell, part.free_rows) / (2 * variance[:, None])
+            found.append((spread * np.tile(part.scale, 2), growth))
+        return found
+
+    def r_squared(self) -> list[RSquared]:
+        found: list[RSquared] = []
+        for part, ram in zip(self.height.structure.parts, self.height.rams, strict=True):
+            explained = 1 - ram.residual.diagonal() / ram.covariance.diagonal()
+            for index in np.unique(part.cells.row[part.cells.kind == PATH]):
+                r2 = number(explained[index]) if ram.residual[index, index] >= 0 else None
+                found.append({**part.block.placed, "variable": part.block.variables[index], "r2": r2})
+        return found

@@ -1,0 +1,158 @@
+"""Fit measures, under lavaan's names and by its conventions. NaN stands for undefined until the end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from estimation.fitting.setting import Setting
+from estimation.fitting.surface import LOG_TWO_PI
+from estimation.inference.assessment import Assessment, Reference
+from estimation.inference.moments import BlockMoments
+from estimation.inference.numbers import number
+
+Measures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class ChiSquare:
+    value: float
+    df: int
+    scaling: float
+
+    @property
+    def pvalue(self) -> float:
+        return upper_tail(self.value, self.df)
+
+    @property
+    def excess(self) -> float:
+        return self.value - self.scaling * self.df
+
+    @property
+    def unscaled(self) -> "ChiSquare":
+        return ChiSquare(self.value, self.df, 1.0)
+
+    @property
+    def scaled(self) -> "ChiSquare":
+        return ChiSquare(self.value / self.scaling, self.df, 1.0)
+
+
+def upper_tail(value: float, df: int) -> float:
+    return float(special.chdtrc(df, value)) if df > 0 else np.nan
+
+
+def fit_measures(
+    model: Assessment, reference: Reference, setting: Setting, blocks: Sequence[BlockMoments], is_scaled: bool
+) -> dict[str, int | float | None]:
+    table, baseline_table = model.fit.height.structure.table, reference.baseline.height.structure.table
+    npar, rows = table.size - model.uncertainty.equalities, setting.rows
+    moments = table.moments - sum(int(unseen.sum()) // 2 for unseen in setting.unseen)
+    best = reference.saturated.value if reference.saturated.converged else np.nan
+
+    def test(value: float, df: int, trace: float) -> ChiSquare:
+        chisq = 2 * (best - value)
+        is_rounding = chisq < 0 or (df == 0 and chisq < 1e-4 and not model.uncertainty.active.any())
+        scaling = (trace + reference.saturated_trace) / df if df > 0 else 1.0
+        return ChiSquare(np.float64(0 if is_rounding else chisq), df, np.float64(scaling if scaling > 0 else np.nan))
+
+    own = test(model.fit.height.value if model.fit.converged else np.nan, moments - npar, model.trace)
+    baseline = test(reference.baseline.height.value, moments - baseline_table.size, reference.baseline_trace)
+    per_group = (rows if setting.is_likelihood else rows - table.groups) / table.groups
+    found = _tests(own.unscaled, baseline.unscaled) | _incremental(own.unscaled, baseline.unscaled)
+    found |= _rmsea(own.unscaled, per_group) | _srmr(setting, blocks)
+    if setting.is_likelihood:
+        found |= _likelihoods(model.fit.height.value, best, _raw_constant(setting, blocks), npar, rows)
+    if is_scaled:
+        found |= _scaled(own, baseline, per_group)
+    counts = {"npar": npar, "ntotal": rows, "df": own.df, "baseline_df": baseline.df}
+    counts |= {"df_scaled": own.df, "baseline_df_scaled": baseline.df} if is_scaled else {}
+    return {**counts, **{name: number(value) for name, value in found.items()}}
+
+
+def _tests(own: ChiSquare, baseline: ChiSquare) -> Measures:
+    return {
+        "chisq": own.value,
+        "pvalue": own.pvalue,
+        "baseline_chisq": baseline.value,
+        "baseline_pvalue": baseline.pvalue,
+    }
+
+
+def _comparative(own: ChiSquare, baseline: ChiSquare) -> Measures:
+    worst = np.max([own.excess, baseline.excess, 0])
+    cfi = 1.0 if worst == 0 else 1 - np.maximum(own.excess, 0) / worst
+    tli = 1 - own.excess * baseline.df / (baseline.excess * own.df) if own.df > 0 else 1 + 0 * own.value
+    return {"cfi": cfi, "tli": tli}
+
+
+def _incremental(own: ChiSquare, baseline: ChiSquare) -> Measures:
+    gain, is_tested = baseline.value - own.value, own.df > 0
+    return _comparative(own, baseline) | {
+        "nfi": gain / baseline.value if is_tested else 1 + 0 * own.value,
+        "ifi": gain / (baseline.value - own.df),
+        "rni": 1 - own.excess / baseline.excess,
+    }
+
+
+def _rmsea(test: ChiSquare, per_group: float) -> Measures:
+    """With its 90% interval, and the tests of RMSEA ≤ 0.05 and of RMSEA ≥ 0.08."""
+    names = ("rmsea", "rmsea_ci_lower", "rmsea_ci_upper", "rmsea_pvalue", "rmsea_notclose_pvalue")
+    if test.df <= 0 or np.isnan(test.value):
+        return dict(zip(names, [0 * test.value] * 3 + [np.nan] * 2, strict=True))
+    value, size = test.value / test.scaling, test.df * per_group / test.scaling
+    limits = [_noncentrality(value, test.df, below) for below in (0.95, 0.05)]
+    close, poor = special.chndtr(value, test.df, size * np.array([0.05, 0.08]) ** 2)
+    return dict(
+        zip(names, [*np.sqrt(np.array([max(value - test.df, 0), *limits]) / size), 1 - close, poor], strict=True)
+    )
+
+
+def _noncentrality(value: float, df: int, below: float) -> float:
+    """That at which this share of the distribution lies below the value, or 0."""
+    return float(special.chndtrinc(value, df, below)) if special.chdtr(df, value) > below else 0.0
+
+
+def _scaled(own: ChiSquare, baseline: ChiSquare, per_group: float) -> Measures:
+    scaled = _tests(own.scaled, baseline.scaled) | _incremental(own.scaled, baseline.scaled)
+    scaled |= _rmsea(own.scaled, per_group)
+    robust = _comparative(own, baseline) | _rmsea(own, per_group)
+    return {
+        "chisq_scaling_factor": own.scaling if own.df > 0 else np.nan,
+        "baseline_chisq_scaling_factor": baseline.scaling,
+        **{f"{name}_scaled": value for name, value in scaled.items()},
+        **{f"{name}_robust": value for name, value in robust.items()},
+    }
+
+
+def _srmr(setting: Setting, blocks: Sequence[BlockMoments]) -> Measures:
+    values = [block.srmr() for block in blocks]
+    if setting.table.two_level:
+        return {"srmr": sum(values), "srmr_within": values[0], "srmr_between": values[1]}
+    return {"srmr": float(np.average(values, weights=[each.window.rows for each in setting.groups]))}
+
+
+def _likelihoods(value: float, best: float, constant: float, npar: int, rows: int) -> Measures:
+    logl = value + constant
+    return {
+        "logl": logl,
+        "unrestricted_logl": best + constant,
+        "aic": 2 * (npar - logl),
+        "bic": npar * np.log(rows) - 2 * logl,
+        "bic2": npar * np.log((rows + 2) / 24) - 2 * logl,
+    }
+
+
+def _raw_constant(setting: Setting, blocks: Sequence[BlockMoments]) -> float:
+    """What turns a joint log-likelihood of standardized data into that of the raw data, given the fixed x."""
+    constant = -sum(
+        each.window.group.spread.count[each.window.chosen] @ np.log(setting.scale) for each in setting.groups
+    )
+    for moments in blocks:
+        block = moments.part.block
+        data = setting.groups[block.group]
+        x = moments.part.place[np.isin(block.observed, block.fixed_x)]
+        units = data.clusters if data.clusters and block.level == "between" else data.rows
+        log_det = np.linalg.slogdet(units.covariance[np.ix_(x, x)])[1] + 2 * np.log(setting.scale[x]).sum()
+        constant += units.count * (len(x) * (LOG_TWO_PI + 1) + log_det) / 2
+    return float(constant)

@@ -1,0 +1,131 @@
+"""The warnings on a fit."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from estimation.data.census import Census
+from estimation.fitting.problem import ModelHeight
+from estimation.fitting.setting import Setting
+from estimation.inference.assessment import Assessment, Reference
+from estimation.inference.estimates import Estimates
+from estimation.inference.moments import BlockMoments
+from estimation.linear import equilibrate, null_space
+from estimation.model.check import involved, listed
+from estimation.options import Options
+from estimation.result import Notice
+
+_MANY_LOST = 0.1
+_LOW_COVERAGE = 0.1
+_FEW_CLUSTERS = 20
+
+_STATUS = {
+    "max-iterations": "it was still climbing at the last iteration allowed",
+    "stalled": "no step improved the fit, although the gradient is not zero",
+}
+
+
+def about_fit(model: Assessment, reference: Reference, estimates: Estimates) -> Iterator[Notice]:
+    table = model.fit.height.structure.table
+    if not model.fit.converged:
+        yield _notice(
+            "not-converged",
+            f"The fit did not converge: {_STATUS[model.fit.status]}. These are not estimates. Look for a parameter "
+            "that has run off, and try a simpler model, a stronger marker or start() values.",
+        )
+    if not reference.saturated.converged:
+        yield _notice(
+            "saturated-not-converged",
+            "The saturated model did not converge, so there is no chi-square or index that rests on it. "
+            "There may be too few clusters, or too few rows for some pairs of variables.",
+        )
+    if at_fault := table.spell_free(involved(model.uncertainty.null)):
+        yield _notice(
+            "singular-information",
+            f"The information matrix is singular on these data, which do not determine {listed(at_fault)}. "
+            "These have no standard errors. Fix or drop some of them.",
+        )
+    variances = (pair for pair in zip(table.rows, estimates.rows.value, model.fit.height.structure.unit, strict=True))
+    negative = [
+        f"{table.spell(row)} = {value:.3g}"
+        for row, value, unit in variances
+        if row.is_variance and value < -1e-9 * unit
+    ]
+    if negative:
+        yield _notice(
+            "negative-variance",
+            f"Some variances are negative: {listed(negative)}. They are kept as estimated. The model may be "
+            "wrong, or the true variance near zero.",
+        )
+    yield from _improper(model.fit.height)
+
+
+def _improper(height: ModelHeight) -> Iterator[Notice]:
+    for part, ram in zip(height.structure.parts, height.rams, strict=True):
+        kept = np.flatnonzero(ram.residual.diagonal() > 1e-9)
+        null = null_space(equilibrate(ram.residual[np.ix_(kept, kept)])[0], -1e-7)
+        if names := [part.block.variables[kept[index]] for index in sorted(involved(null))]:
+            yield _notice(
+                "not-positive-definite",
+                f"The estimated covariances of {listed(names)}{part.block.where} are impossible together, as with a "
+                "correlation beyond 1. Some of these variables may be indistinguishable.",
+            )
+
+
+def about_data(setting: Setting, census: Census, options: Options) -> Iterator[Notice]:
+    used = setting.rows
+    if dropped := rows_dropped(setting, census):
+        if options.missing == "fiml":
+            why = "they have none of the variables, or lack a fixed x, a group or a cluster."
+        else:
+            why = "they lack a variable, a group or a cluster (listwise deletion)."
+            can_fiml = options.estimator in ("ML", "MLR") and not setting.table.two_level
+            why += ' That is many: missing="fiml" would use them.' * (
+                can_fiml and dropped > _MANY_LOST * (used + dropped)
+            )
+        yield _notice("rows-dropped", f"{dropped:,} of {used + dropped:,} rows were dropped: {why}")
+    if options.missing == "fiml":
+        yield from _coverage(setting)
+
+
+def rows_dropped(setting: Setting, census: Census) -> int:
+    return census.dropped + sum(group.rows for group in census.groups) - setting.rows
+
+
+def _coverage(setting: Setting) -> Iterator[Notice]:
+    names, never, seldom = setting.table.variables, [], []
+    for block, data in zip(setting.table.blocks, setting.groups, strict=True):
+        share = data.window.pairs / data.window.rows
+        for one, other in zip(*np.triu(share < _LOW_COVERAGE, 1).nonzero(), strict=True):
+            pair = f"{names[one]} with {names[other]}{block.where}"
+            (seldom if share[one, other] else never).append(pair)
+    if never:
+        yield _notice(
+            "never-observed-together",
+            f"No row has {listed(never)}. The saturated model cannot estimate such a covariance, so the degrees of "
+            f"freedom are {len(never)} fewer than with complete data.",
+        )
+    if seldom:
+        yield _notice("low-coverage", f"Under {_LOW_COVERAGE:.0%} of the rows have {listed(seldom)}.")
+
+
+def about_clusters(setting: Setting, height: ModelHeight, blocks: Sequence[BlockMoments]) -> Iterator[Notice]:
+    table = height.structure.table
+    clusters = sum(each.window.group.clusters for each in setting.groups)
+    resting = len({row.free for row in table.rows if table.blocks[row.block].level != "within"} - {-1})
+    if clusters and (clusters <= resting or clusters < _FEW_CLUSTERS):
+        yield _notice(
+            "few-clusters",
+            f"There are only {clusters} clusters for the {resting} parameters that rest on them, so their standard "
+            "errors and the tests may mislead.",
+        )
+    if table.two_level and np.linalg.eigvalsh(blocks[1].sample)[0] < 0:
+        yield _notice(
+            "between-not-positive-definite",
+            "The saturated between-cluster covariance matrix is not positive definite: some variables hardly vary "
+            "between clusters. Programs that keep it definite, such as lavaan, give a smaller chi-square.",
+        )
+
+
+def _notice(code: str, message: str) -> Notice:
+    return {"code": code, "message": message}

@@ -1,0 +1,89 @@
+"""Which rows are one parameter: those with one label, and those that `group_equal` ties."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from estimation.errors import FedsemError, ModelError
+from estimation.model.table import Block, Row
+from estimation.options import Options
+from estimation.syntax.statements import Key, key_of, parse
+
+
+def full_name(row: Row, block: Block) -> str:
+    """How `equal("f=~x2")` refers to a row."""
+    suffix = ".l2" if block.level == "between" else f".g{block.group + 1}" if block.group else ""
+    return f"{row.lhs}{row.op}{row.rhs}{suffix}"
+
+
+def number_parameters(rows: Sequence[Row], blocks: Sequence[Block], options: Options) -> tuple[Row, ...]:
+    """Give each set of equal rows one free parameter, or one fixed value if any of them is fixed."""
+    exempt = _exempt(options, rows)
+    referred = _referred_to(rows, blocks)
+    sets: dict[Hashable, list[int]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        key = key_of(row.lhs, row.op, row.rhs)
+        if row.label:
+            sets[referred.get(row.label, row.label)].append(index)
+        elif options.group_equal and _kind(row, blocks[row.block]) in options.group_equal and key not in exempt:
+            sets[key].append(index)
+        else:
+            sets[index].append(index)
+    _merge_references(sets, set(referred.values()))
+    numbered, count = list(rows), 0
+    for members in sets.values():
+        values = {rows[index].value for index in members} - {None}
+        if len(values) > 1 or (len(members) > 1 and any(rows[index].exogenous for index in members)):
+            row = rows[members[0]]
+            message = f"{row.lhs} {row.op} {row.rhs} is held equal to a parameter that is fixed to another value."
+            raise ModelError("conflicting-values", f"{message} Drop the label or a value, or use group_partial.")
+        is_free = not values and not rows[members[0]].exogenous
+        for index in members:
+            numbered[index] = rows[index]._replace(free=count if is_free else -1, value=next(iter(values), None))
+        count += is_free
+    return tuple(numbered)
+
+
+def _referred_to(rows: Sequence[Row], blocks: Sequence[Block]) -> dict[str, int]:
+    """The row that each label such as "f=~x2" names."""
+    wanted = {row.label for row in rows if row.label and "~" in row.label}
+    if not wanted:
+        return {}
+    found = {name: index for index, row in enumerate(rows) if (name := full_name(row, blocks[row.block])) in wanted}
+    if unknown := wanted - found.keys():
+        raise ModelError("unknown-label", f"The model has no parameter {min(unknown)} to be equal to.")
+    return found
+
+
+def _merge_references(sets: dict[Hashable, list[int]], targets: set[int]) -> None:
+    """Rows that name another are filed under its index; put them in whichever set that row is in."""
+    for target in targets:
+        home = next(key for key, members in sets.items() if target in members)
+        if home != target:
+            sets[home] += sets.pop(target)
+
+
+def _kind(row: Row, block: Block) -> str | None:
+    """The row's name in `group_equal`."""
+    if row.op in ("=~", "~"):
+        return "loadings" if row.op == "=~" else "regressions"
+    if row.lhs in block.exogenous:
+        return None
+    latent = row.lhs in block.latent
+    if row.op == "~1":
+        return "means" if latent else "intercepts"
+    if row.is_variance:
+        return "lv.variances" if latent else "residuals"
+    return None if latent != (row.rhs in block.latent) else "lv.covariances" if latent else "residual.covariances"
+
+
+def _exempt(options: Options, rows: Sequence[Row]) -> set[Key]:
+    exempt: set[Key] = set()
+    for text in options.group_partial:
+        try:
+            keys = parse(text).sections[0].terms.keys()
+        except FedsemError:
+            raise ModelError("bad-option", f"group_partial {text!r} is not a parameter such as x3~1.") from None
+        if not keys <= {key_of(row.lhs, row.op, row.rhs) for row in rows}:
+            raise ModelError("bad-option", f"group_partial names {text!r}, which is not in the model.")
+        exempt |= keys
+    return exempt

@@ -1,0 +1,207 @@
+"""The map from free parameters to each group's moments.
+
+It works in standardized units: each variable is divided by a scale, so a row's raw value is its standardized value
+times its `unit`. Fixed values and equalities are stated in raw units and converted here, once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from estimation.arrays import Floats, Ints
+from estimation.data.queries import Directions
+from estimation.data.weights import Point
+from estimation.model.ram import Cells, Ram
+from estimation.model.table import Block, ParameterTable, Row
+
+
+@dataclass(frozen=True)
+class Jacobian:
+    """The derivatives of one group's moments: one direction for each free cell."""
+
+    directions: Directions
+    parameter: Ints
+
+    def along(self, gradient: Point) -> Floats:
+        """The derivative along each direction, of something with this gradient in the moments."""
+        directions = self.directions
+        pulled = directions.left @ gradient.covariance
+        if gradient.within is not None and directions.within is not None:
+            pulled = np.where(directions.within[:, None], directions.left @ gradient.within, pulled)
+        return 2 * np.einsum("ap,ap->a", pulled, directions.right) + directions.mean @ gradient.mean
+
+
+def gather(matrices: Sequence[Floats], parameters: Sequence[Ints], size: int) -> Floats:
+    """Add up matrices over cells into one over the free parameters."""
+    total = np.zeros(size * size)
+    for matrix, parameter in zip(matrices, parameters, strict=True):
+        np.add.at(total, (parameter[:, None] * size + parameter).ravel(), matrix.ravel())
+    return total.reshape(size, size)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One block, laid out for arithmetic."""
+
+    block: Block
+    rows: slice
+    cells: Cells
+    place: Ints
+    """Where its observed variables are among the model's."""
+    scale: Floats
+    free_rows: Ints
+    free_cells: Cells
+
+    def widen(self, values: Floats, width: int) -> Floats:
+        """Vectors over this block's observed variables, as vectors over the model's."""
+        wide = np.zeros((*values.shape[:-1], width))
+        wide[..., self.place] = values
+        return wide
+
+    def moments(self, point: Point) -> tuple[Floats, Floats]:
+        """This block's share of a group's mean and covariance, or of a gradient in them."""
+        covariance = point.within if self.block.level == "within" and point.within is not None else point.covariance
+        return point.mean[self.place], covariance[self.place[:, None], self.place]
+
+
+@dataclass(frozen=True)
+class Structure:
+    table: ParameterTable
+    parts: tuple[Part, ...]
+    parameter: Ints
+    """Each row's free parameter, or -1."""
+    unit: Floats
+    factor: Floats
+    """Each row's standardized value when its free parameter is 1; 0 for a fixed row."""
+    fixed: Floats
+    """Each row's standardized fixed value; 0 for a free row."""
+    offset: Floats
+    """Groups by variables: what is taken from the implied means to compare them with standardized data."""
+
+    @classmethod
+    def of(cls, table: ParameterTable, scale: Floats) -> "Structure":
+        parameter = np.array([row.free for row in table.rows])
+        parts = _parts(table, scale, parameter)
+        unit = np.concatenate([part.cells.units(part.scale) for part in parts])
+        is_free = parameter >= 0
+        own_unit = np.ones(table.size + 1)
+        own_unit[parameter[::-1]] = unit[::-1]  # the first of equal rows sets the parameter's unit
+        fixed = np.array([row.value or 0.0 for row in table.rows]) / unit
+        offset = np.zeros((table.groups, len(scale)))
+        return cls(table, parts, parameter, unit, is_free * own_unit[parameter] / unit, fixed, offset)
+
+    @cached_property
+    def members(self) -> list[list[int]]:
+        """The blocks of each group."""
+        return [[0, 1]] if self.table.two_level else [[index] for index in range(len(self.parts))]
+
+    @property
+    def width(self) -> int:
+        return self.offset.shape[1]
+
+    def values(self, free: Floats) -> Floats:
+        """Every row's standardized value. `free` may have one column for each of several draws."""
+        padded = np.concatenate([free, np.zeros((1, *free.shape[1:]))])
+        return (self.fixed + self.factor * padded[self.parameter].T).T
+
+    def rams(self, values: Floats) -> list[Ram]:
+        return [Ram.of(part.cells, values[part.rows], len(part.scale)) for part in self.parts]
+
+    def points(self, rams: Sequence[Ram]) -> list[Point]:
+        points = []
+        for blocks, offset in zip(self.members, self.offset, strict=True):
+            mean, covariances = -offset, []
+            for index in blocks:
+                place, ram = self.parts[index].place, rams[index]
+                mean[place] += ram.mean[: len(place)]
+                covariances.append(np.zeros((self.width, self.width)))
+                covariances[-1][place[:, None], place] = ram.covariance[: len(place), : len(place)]
+            points.append(Point(mean, *reversed(covariances)))  # type: ignore[arg-type]
+        return points
+
+    def directions(self, block: int, ram: Ram, cells: Cells, factor: Floats) -> Directions:
+        part = self.parts[block]
+        left, right, mean = (part.widen(each, self.width) for each in ram.derivatives(cells, len(part.place)))
+        within = np.full(len(left), part.block.level == "within") if part.block.level else None
+        return Directions(left * factor[:, None], right, mean * factor[:, None], within)
+
+    def jacobians(self, rams: Sequence[Ram]) -> list[Jacobian]:
+        found = [
+            self.directions(index, ram, part.free_cells, self.factor[part.free_rows])
+            for index, (part, ram) in enumerate(zip(self.parts, rams, strict=True))
+        ]
+        return [
+            Jacobian(
+                join([found[index] for index in blocks]),
+                np.concatenate([self.parameter[self.parts[index].free_rows] for index in blocks]),
+            )
+            for blocks in self.members
+        ]
+
+    def bend(self, rams: Sequence[Ram], gradients: Sequence[Point]) -> Floats:
+        """The part of the Hessian that comes from the moments being nonlinear in the parameters."""
+        matrices = []
+        for part, ram in zip(self.parts, rams, strict=True):
+            by_mean, by_covariance = part.moments(gradients[part.block.group])
+            factor = self.factor[part.free_rows]
+            matrices.append(ram.bend(part.free_cells, by_covariance, by_mean) * np.outer(factor, factor))
+        return gather(matrices, [self.parameter[part.free_rows] for part in self.parts], self.table.size)
+
+    def by_parameter(self, by_cell: Floats, rows: Ints) -> Floats:
+        """Derivatives in the standardized values of these free rows, as derivatives in the free parameters."""
+        total = np.zeros((self.table.size, len(by_cell)))
+        np.add.at(total, self.parameter[rows], (by_cell * self.factor[rows]).T)
+        return total.T
+
+
+def join(several: Sequence[Directions]) -> Directions:
+    if len(several) == 1:
+        return several[0]
+    within = [each.within for each in several if each.within is not None]
+    return Directions(
+        np.vstack([each.left for each in several]),
+        np.vstack([each.right for each in several]),
+        np.vstack([each.mean for each in several]),
+        np.concatenate(within) if within else None,
+    )
+
+
+def _parts(table: ParameterTable, scale: Floats, parameter: Ints) -> tuple[Part, ...]:
+    position = {name: index for index, name in enumerate(table.variables)}
+    scales = dict(zip(table.variables, scale.tolist(), strict=True))
+    ends = np.searchsorted([row.block for row in table.rows], np.arange(len(table.blocks) + 1)).tolist()
+    parts = []
+    for block, start, stop in zip(table.blocks, ends, ends[1:], strict=False):
+        rows = table.rows[start:stop]
+        _scale_latent(block, rows, scales)
+        cells, free = Cells.of(rows, block), np.flatnonzero(parameter[start:stop] >= 0)
+        place = np.array([position[name] for name in block.observed])
+        its_scale = np.array([scales[name] for name in block.variables])
+        parts.append(Part(block, slice(start, stop), cells, place, its_scale, start + free, cells.take(free)))
+    return tuple(parts)
+
+
+def _scale_latent(block: Block, rows: Sequence[Row], scales: dict[str, float]) -> None:
+    """Guess each factor's spread from what sets its metric: a fixed loading, a fixed variance, or an indicator."""
+    loadings: dict[str, list[Row]] = {name: [] for name in block.latent}
+    for row in rows:
+        if row.op == "=~":
+            loadings[row.lhs].append(row)
+    variances = {row.lhs: row.value for row in rows if row.is_variance and row.value}
+    for name in lower_order_first({name: [row.rhs for row in its] for name, its in loadings.items()}):
+        marked = [scales.get(row.rhs, 1) / abs(row.value) for row in loadings[name] if row.value]
+        first = scales.get(loadings[name][0].rhs, 1) if loadings[name] else 1
+        scales.setdefault(name, min(marked) if marked else abs(variances.get(name, first**2)) ** 0.5)
+
+
+def lower_order_first(indicators: dict[str, list[str]]) -> list[str]:
+    """The factors, each after those that measure it, as far as loops allow."""
+    waiting, ordered = dict(indicators), []
+    while waiting:
+        ready = [name for name, its in waiting.items() if waiting.keys().isdisjoint(its)] or list(waiting)
+        ordered += ready
+        for name in ready:
+            del waiting[name]
+    return ordered
