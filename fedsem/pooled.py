@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast, overload
 
 from estimation import compare as comparing
+from estimation import simulate as simulating
 from estimation import study
 from estimation.data.local import LocalEvidence
 from estimation.errors import ModelError
@@ -63,3 +64,14 @@ def compare(*results: Result | Mapping[str, Result], **named: Result) -> Compari
     if len(dict(entries)) < len(entries):
         raise ModelError("not-comparable", "Two of the results have the same name. Name them by keyword.")
     return Comparison(comparing.compare({name: result.to_dict() for name, result in entries}))
+
+
+def simulate(model: str, n: int, seed: int | None = None, *, cluster_size: int = 10) -> "pl.DataFrame":
+    """`n` normal rows for each group, from the values that the model states.
+
+    A model with groups adds the column `group`, and one with two levels the column `cluster`.
+    """
+    import polars as pl
+
+    drawn = simulating.simulate(model, n, seed, cluster_size)
+    return pl.DataFrame(dict(zip(drawn.names, drawn.values.T, strict=True)) | drawn.labels)

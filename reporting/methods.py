@@ -16,6 +16,8 @@ TESTS = {
     "yuan-bentler": "The test statistic has the Yuan-Bentler scaling.",
     None: "",
 }
+AUTOMATIC = ("fixed_x", "meanstructure")
+"""The options for which False is a choice, and not the default."""
 MODES = {
     "ring": "their contributions were added by a masked secure sum",
     "trusted": "each site's aggregates were sent to a trusted coordinator",
@@ -49,7 +51,7 @@ def provenance(result: Result) -> Panel:
         ]
     else:
         lines.append(("Data", "one pooled table"))
-    chosen = [f"{name}={value}" for name, value in result["options"].items() if value or name == "fixed_x"]
+    chosen = [f"{name}={value}" for name, value in result["options"].items() if value or (value is False and name in AUTOMATIC)]
     lines += [
         ("Rows used", written(result["data"]["rows_used"])),
         ("Rows dropped", written(result["data"]["rows_dropped"])),

@@ -61,8 +61,9 @@ def check(model: Model, *, options: ModelFlags, showing: Showing) -> None:
 def simulate(
     model: Model,
     *,
-    n: Annotated[int, typer.Option("--n", "-n", min=1, help="The number of rows.")] = 500,
+    n: Annotated[int, typer.Option("--n", "-n", min=1, help="The number of rows, in each group.")] = 500,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same rows.")] = 0,
+    cluster_size: Annotated[int, typer.Option(min=1, help="In a two-level model, the rows of each cluster.")] = 10,
     key: Annotated[str | None, typer.Option(help="Add a column of this name that numbers the rows.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .csv or .parquet file, in place of standard output.")
@@ -71,7 +72,7 @@ def simulate(
     if output and output.suffix not in (".csv", ".parquet"):
         raise typer.BadParameter("end it in .csv or .parquet", param_hint="--output")
     refuse_overwriting([output] if output else [], [model])
-    rows = fedsem.simulate(read_model(model), n, seed)
+    rows = fedsem.simulate(read_model(model), n, seed, cluster_size=cluster_size)
     if key in rows.columns:
         raise typer.BadParameter(f"{key} is a variable of the model", param_hint="--key")
     rows = rows.with_row_index(key, 1) if key else rows
