@@ -27,7 +27,7 @@ MODELS = {
 
 
 def main() -> fedsem.ResultSet:
-    pupils = fedsem.simulate(POPULATION, n=800, seed=1).with_row_index("pupil")
+    pupils = fedsem.simulate(POPULATION, n=2000, seed=1).with_row_index("pupil")
     sites = [pupils.select("pupil", column) for column in ("mentoring", "confidence", "grade")]
 
     with fedsem.rehearsal(sites, key="pupil") as client:

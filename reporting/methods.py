@@ -51,7 +51,11 @@ def provenance(result: Result) -> Panel:
         ]
     else:
         lines.append(("Data", "one pooled table"))
-    chosen = [f"{name}={value}" for name, value in result["options"].items() if value or (value is False and name in AUTOMATIC)]
+    chosen = [
+        f"{name}={value}"
+        for name, value in result["options"].items()
+        if value or (value is False and name in AUTOMATIC)
+    ]
     lines += [
         ("Rows used", written(result["data"]["rows_used"])),
         ("Rows dropped", written(result["data"]["rows_dropped"])),

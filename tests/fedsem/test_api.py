@@ -1,0 +1,116 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import fedsem
+from tests.fedsem.study import FULL, PARTIAL, POPULATION
+
+
+@pytest.fixture(scope="module")
+def result(people):
+    return fedsem.fit(PARTIAL, people, effects=True)
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(fedsem.FedsemError) as refusal:
+        call(*arguments, **options)
+    return refusal.value.code
+
+
+def test_paths_and_frames_give_one_fit(result, people, files):
+    for data in (files / "people.csv", str(files / "people.csv"), people.to_pandas()):
+        assert fedsem.fit(PARTIAL, data).fit == pytest.approx(result.fit)
+
+
+def test_missing_codes_are_missing(people):
+    coded = people.with_columns(y=pl.when(pl.col("id") < 20).then(-99).otherwise("y"))
+    assert fedsem.fit(PARTIAL, coded, missing_codes=[-99]).fit == pytest.approx(fedsem.fit(PARTIAL, people[20:]).fit)
+
+
+def test_a_parameter_is_found_by_formula_or_label(result):
+    assert result.parameter("y~f") == result.parameter(" y ~ f") == result.parameter("b")
+    assert result.parameter("b")["est"] == pytest.approx(0.4, abs=0.2)
+    assert code_of(result.parameter, "f ~ y") == "unknown-parameter"
+
+
+def test_a_parameter_of_several_groups_needs_its_group(people):
+    result = fedsem.fit(PARTIAL, people, group="area")
+    assert result.parameter("f ~ x", "urban")["group"] == "urban"
+    assert code_of(result.parameter, "f ~ x") == "ambiguous-parameter"
+
+
+def test_changing_the_dict_leaves_the_result_alone(result):
+    result.to_dict()["parameters"][0]["est"] = 7
+    assert result.parameter("f =~ q1")["est"] == 1
+
+
+def test_frames_hold_the_tables(result):
+    estimates = [row["est"] for row in result.to_dict()["parameters"]]
+    assert result.to_polars()["est"].to_list() == result.to_pandas()["est"].tolist() == estimates
+    assert all(len(result.to_polars(name)) == len(result.to_pandas(name)) > 0 for name in result.tables)
+
+
+def test_a_notebook_gets_html_and_svg(result):
+    assert "<table" in result._repr_html_()
+    assert "<svg" in result.diagram()._repr_svg_()
+
+
+def test_several_models_are_compared_as_separate_fits_are(people):
+    results = fedsem.fit({"partial": PARTIAL, "full": FULL}, people)
+    tested = results.comparison.to_dict()["models"][1]
+    assert (tested["name"], tested["against"], tested["df_diff"]) == ("full", "partial", 1)
+    assert tested["chisq_diff"] == pytest.approx(results["full"].fit["chisq"] - results["partial"].fit["chisq"])
+    apart = fedsem.compare(fedsem.fit(FULL, people), fedsem.fit(PARTIAL, people))
+    assert apart.to_dict()["models"][1]["pvalue"] == pytest.approx(tested["pvalue"])
+    assert fedsem.compare(results).to_dict() == fedsem.compare(**results).to_dict() == results.comparison.to_dict()
+    assert results.to_polars()["model"].unique(maintain_order=True).to_list() == ["partial", "full"]
+
+
+def test_only_results_are_compared(result):
+    assert code_of(fedsem.compare, result, "full.json") == "not-a-result"
+
+
+def test_the_invariance_sequence(people):
+    results = fedsem.invariance("f =~ q1 + q2 + q3", people, group="area")
+    assert {name: result.fit["df"] for name, result in results.items()} == {
+        "configural": 0,
+        "metric": 2,
+        "scalar": 4,
+        "strict": 7,
+    }
+
+
+def test_simulation_is_seeded():
+    assert fedsem.simulate(POPULATION, 20, 1).equals(fedsem.simulate(POPULATION, 20, 1))
+    assert not fedsem.simulate(POPULATION, 20, 1).equals(fedsem.simulate(POPULATION, 20, 2))
+
+
+def test_everything_survives_saving(result, people, tmp_path):
+    several = fedsem.fit({"partial": PARTIAL, "full": FULL}, people)
+    for output in (result, several, several.comparison, fedsem.check(PARTIAL)):
+        output.save(tmp_path / "saved.json")
+        for again in (fedsem.load(tmp_path / "saved.json"), pickle.loads(pickle.dumps(output))):
+            assert (type(again), again.to_dict(), again.summary()) == (type(output), output.to_dict(), output.summary())
+        assert "<table" in output.to_html()
+
+
+@pytest.mark.parametrize("content", [b"", b"[]", b"{}", b'{"results": 3}', b"\xff\xfe", b"[" * 100_000])
+def test_other_files_are_not_results(tmp_path, content):
+    (tmp_path / "other.json").write_bytes(content)
+    assert code_of(fedsem.load, tmp_path / "other.json") == "unreadable-result"
+
+
+def test_a_newer_format_is_refused_by_name(result, tmp_path):
+    (tmp_path / "newer.json").write_text(json.dumps(result.to_dict() | {"format": 2}))
+    with pytest.raises(fedsem.DataError, match="format 2, and this fedsem reads format 1"):
+        fedsem.load(tmp_path / "newer.json")
+
+
+def test_no_submodule_hides_a_function():
+    script = "import fedsem.rehearsal, fedsem, types; from fedsem import *; assert not isinstance(rehearsal, types.ModuleType)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert all(hasattr(fedsem, name) for name in fedsem.__all__)

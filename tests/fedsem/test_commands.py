@@ -1,0 +1,130 @@
+import json
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import fedsem
+from estimation.options import Options
+from fedsem.cli import COMMANDS, main
+from fedsem.cli.progress import describe
+from tests.fedsem.study import FULL, PARTIAL
+
+FEDSEM = [sys.executable, "-m", "fedsem"]
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, files):
+    monkeypatch.chdir(files)
+
+    def command(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            main(list(map(str, arguments)))
+        return SimpleNamespace(code=ending.value.code, **capsys.readouterr()._asdict())
+
+    return command
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_help(run, name):
+    assert f"Usage: fedsem {name}" in run(name, "--help").out
+
+
+@pytest.mark.parametrize("name", ["check", "fit", "rehearse", "submit"])
+def test_every_option_is_a_flag(run, name):
+    flags = set(re.findall(r"--[\w-]+", run(name, "--help").out))
+    assert {f"--{option.replace('_', '-')}" for option in Options.model_fields} <= flags
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], {"numpy", "pydantic", "httpx", "rich"}),
+        (["node", "run", "--help"], {"fastapi", "scipy"}),
+        (["fit", "y ~ x", "people.csv"], {"fastapi", "httpx", "pygraphviz", "jinja2", "sqlalchemy"}),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(files, arguments, unwanted):
+    command = [sys.executable, "-X", "importtime", *FEDSEM[1:], *arguments]
+    log = subprocess.run(command, cwd=files, capture_output=True, text=True, check=True).stderr
+    assert not unwanted & set(re.findall(r"\| +(\w+)$", log, re.MULTILINE))
+
+
+def test_flags_are_the_python_options(run, people):
+    flags = ["--group", "area", "--group-order", 'urban,"rural, remote"', "--group-equal", "loadings,intercepts"]
+    printed = json.loads(run("fit", FULL, "people.csv", "--json", "--no-fixed-x", "--std-lv", *flags).out)
+    groups = {"group": "area", "group_order": ["urban", "rural, remote"], "group_equal": ["loadings", "intercepts"]}
+    wanted = fedsem.fit(FULL, people, fixed_x=False, std_lv=True, **groups).to_dict()
+    assert (printed["options"], printed["fit"]) == (wanted["options"], pytest.approx(wanted["fit"]))
+
+
+def test_a_model_may_come_from_standard_input():
+    done = subprocess.run([*FEDSEM, "check", "-", "--json"], input=FULL, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["df"] == 5
+
+
+def test_saved_results_are_compared_and_reported(run, tmp_path):
+    for name, model in (("partial", PARTIAL), ("full", FULL)):
+        fitted = run("fit", model, "people.csv", "-o", tmp_path / f"{name}.json")
+    assert run("report", tmp_path / "full.json").out == fitted.out
+    compared = json.loads(run("compare", tmp_path / "full.json", tmp_path / "partial.json", "--json").out)
+    assert [(row["name"], row["df_diff"]) for row in compared["models"]] == [("partial", None), ("full", 1)]
+    starts = {"html": b"<!doctype", "png": b"\x89PNG", "svg": b"<?xml", "dot": b"digraph", "csv": b'\xef\xbb\xbf"lhs"'}
+    run("report", tmp_path / "full.json", *(f"--output={tmp_path}/out.{suffix}" for suffix in starts))
+    assert all((tmp_path / f"out.{suffix}").read_bytes().startswith(start) for suffix, start in starts.items())
+
+
+def test_one_of_several_models_is_reported(run, tmp_path):
+    run("fit", PARTIAL, "people.csv", "--also", FULL, "-o", tmp_path / "both.json")
+    assert json.loads(run("report", tmp_path / "both.json", "--model", "model2", "--json").out)["model"] == FULL
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        (["fit", "absent.txt", "people.csv"], "unreadable-model"),
+        (["fit", "y ~ zz", "people.csv"], "unknown-variable"),
+        (["fit", FULL, "people.csv", "--estimator", "XYZ"], "bad-option"),
+        (["fit", FULL, "people.csv", "-o", "people.csv"], "output-is-input"),
+        (["fit", FULL, "people.csv", "-o", "result.docx"], "unknown-format"),
+        (["fit", FULL, "people.csv", "-o", "absent/result.json"], "no-folder"),
+        (["fit", FULL, "people.csv", "--csv", "--table", "icc"], "table-not-computed"),
+        (["report", "people.csv"], "unreadable-result"),
+    ],
+)
+def test_a_failure_is_one_line_with_its_code(run, arguments, code):
+    done = run(*arguments)
+    assert (done.code, done.out) == (1, "")
+    assert re.fullmatch(rf"Error \[{code}\]: .+\n", done.err)
+
+
+def test_an_unidentified_model_is_shown_and_exits_with_3(run):
+    done = run("check", "f =~ NA*q1 + q2 + q3 + q4")
+    assert (done.code, "NOT identified" in done.out) == (3, True)
+
+
+def test_progress_stays_out_of_the_result(run, two_sites):
+    done = run("submit", FULL, "--url", two_sites.url, "--token", two_sites.token, "--json")
+    assert done.err.endswith(f"Job {json.loads(done.out)['federation']['job']}: done\n")
+
+
+def test_a_hold_names_its_node_and_rules():
+    nodes = [{"node": "school", "state": "answered"}, {"node": "clinic", "state": "held", "rules": ["new-roster"]}]
+    assert describe({"id": "j", "state": "held", "nodes": nodes}).endswith("at clinic (new-roster)")
+
+
+def test_the_demo_agrees_with_the_pooled_fit_and_stays_up():
+    with subprocess.Popen([*FEDSEM, "demo", "--serve"], stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            printed = ""
+            while "Admin's token" not in printed and (line := demo.stdout.readline()):
+                printed += line
+            assert float(re.search(r"Largest difference.*: (\S+)", printed)[1]) < 1e-6
+            assert "mixed partition" in printed
+            url, token = re.search(r"Open (\S+) .*\n.*token: (\S+)", printed).groups()
+            assert [job["state"] for job in fedsem.Client(url, token).jobs()] == ["done"]
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0

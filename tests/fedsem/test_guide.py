@@ -1,0 +1,49 @@
+"""The researcher's guide, followed to the letter."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import fedsem
+from tests.fedsem.study import FULL, PARTIAL, POPULATION
+
+GUIDE = (Path(__file__).parents[2] / "docs" / "researcher.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ("curl", "jq"))), reason="needs curl and jq")
+def test_the_code_and_commands_run_in_order(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    names, hub = {}, None
+    with ExitStack() as stack:
+        for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", GUIDE, re.DOTALL | re.MULTILINE):
+            if hub is None and "fedsem catalog" in code:
+                hub = stack.enter_context(fedsem.rehearsal(["school.csv", "clinic.csv"], key="id"))
+                monkeypatch.setenv("FEDSEM_URL", hub.url)
+                monkeypatch.setenv("FEDSEM_TOKEN", hub.token)
+            if language == "python":
+                exec(code, names)
+            else:
+                subprocess.run(["bash", "-euc", code], check=True)
+    for saved in ("result.json", "partial.json"):
+        assert fedsem.load(saved).fit["chisq"] == pytest.approx(names["pooled"].fit["chisq"], abs=1e-4)
+    assert fedsem.load("answer.json").converged
+
+
+def test_the_translations_from_lavaan_run(people):
+    data = people.with_columns(g=pl.Series(["a", "b"] * 200)).with_columns((pl.col("id") // 8).alias("class"))
+    model = PARTIAL.replace("b*", "a*")
+    names = {"fedsem": fedsem, "m": model, "d": data, "population": POPULATION, "r2": fedsem.fit(FULL, data)}
+    calls = re.findall(r"\| `([^`]+)` \|$", GUIDE.split("## From lavaan")[1].split("\n## ")[0], re.MULTILINE)
+    for call in calls:
+        exec(call, names)
+    assert len(calls) > 15
+    assert names["r"].converged
