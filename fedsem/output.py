@@ -25,7 +25,8 @@ File = str | os.PathLike[str]
 
 FORMAT = 1
 """The version of saved JSON."""
-SUFFIXES = (".txt", ".json", ".csv", ".html", ".svg", ".png", ".dot")
+DIAGRAM_SUFFIXES = (".svg", ".png", ".dot")
+SUFFIXES = (".txt", ".json", ".csv", ".html", *DIAGRAM_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Output(ABC, Generic[Data]):
                 self.diagram(standardized=standardized, part=part).save(target)
 
     def _drawn(self) -> shapes.Result | shapes.Check:
-        raise ModelError("no-diagram", "A diagram shows one model. Choose one of the results by its name.")
+        raise ModelError("no-diagram", "A diagram shows one model. Choose one: results[NAME], or --model NAME.")
 
     def __str__(self) -> str:
         return self.summary()

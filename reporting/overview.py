@@ -61,7 +61,7 @@ def headline(result: Result) -> str:
     method = result["method"]
     iterations = counted(method["iterations"], "iteration")
     if result["converged"]:
-        return f"The fit converged after {iterations}."
+        return f"The fit converged after {iterations}." if method["iterations"] else "The fit converged."
     return f"The fit did NOT converge ({method['status']} after {iterations}). Do not rely on these estimates."
 
 

@@ -125,7 +125,7 @@ def matrices(result: Result, name: str) -> list[Matrix] | None:
 
 def grid(matrix: Matrix) -> Table:
     """A matrix as people read it."""
-    title = ", ".join(filter(None, (matrix["name"].replace("_", " "), place_heading(matrix))))
+    title = ", ".join(filter(None, (matrix["name"].replace("_", " ").capitalize(), place_heading(matrix))))
     rows = [
         {"": name, **dict(zip(matrix["columns"], values, strict=True))}
         for name, values in zip(matrix["rows"], matrix["values"], strict=True)

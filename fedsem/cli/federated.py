@@ -53,7 +53,7 @@ def rehearse(
     showing: Showing,
 ) -> None:
     """The rehearsal plays the custodians too: it gives every consent and approves every hold."""
-    showing.check([model, *files, *(also or ())])
+    showing.check([model, *files, *(also or ())], several=bool(also) or "invariance" in options)
     models, keys = read_models(model, also), [None if name in ("", "-") else name for name in listed(key or ())]
     read_options(options)  # a slip should not wait for the nodes to start
     note(f"Starting a coordinator and a node for each of {len(files)} files")
@@ -78,7 +78,7 @@ def submit(
     showing: Showing,
 ) -> None:
     """The job goes on if you stop waiting for it."""
-    showing.check([model, *(also or ())])
+    showing.check([model, *(also or ())], several=bool(also) or "invariance" in options)
     if not wait and (showing.output or showing.as_csv):
         raise typer.BadParameter("with --no-wait there is no result yet: give --output or --csv to `fedsem result`")
     with hub.client() as client:

@@ -46,7 +46,7 @@ def fit(
     source_table: Annotated[str | None, typer.Option(help="A database's table or view.")] = None,
     showing: Showing,
 ) -> None:
-    showing.check([model, file, *(also or ())])
+    showing.check([model, file, *(also or ())], several=bool(also) or "invariance" in options)
     source, codes = reading.source(file, source_table), listed(missing_codes or ())
     showing.show(fedsem.fit(read_models(model, also), source, missing_codes=codes, **options))
 

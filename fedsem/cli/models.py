@@ -1,5 +1,6 @@
 """Models named on the command line."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -23,7 +24,8 @@ def read_model(argument: str) -> str:
     if _is_text(argument):
         return argument
     try:
-        with open(sys.stdin.fileno() if argument == "-" else argument, encoding="utf-8-sig") as file:
+        stream = sys.stdin.buffer if argument == "-" else Path(argument).open("rb")  # noqa: SIM115
+        with io.TextIOWrapper(stream, encoding="utf-8-sig") as file:
             return file.read(MAX_CHARACTERS + 1)  # enough for the parser to refuse one that is too long
     except OSError as error:
         raise ModelError("unreadable-model", f"Cannot read the model {argument}: {error.strerror}.") from None

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from estimation.errors import ConfigError
-from fedsem.output import Output, writable
+from fedsem.output import DIAGRAM_SUFFIXES, Output, writable
 from fedsem.results import Check, Result, ResultSet
 from reporting.tables import LAYOUTS
 
@@ -34,10 +34,12 @@ class Showing:
     standardized: Annotated[bool, typer.Option("--standardized", help="Draw standardized estimates.")] = False
     part: Annotated[str | None, typer.Option(help="Draw only this group or level.")] = None
 
-    def check(self, inputs: Iterable[str | Path]) -> None:
+    def check(self, inputs: Iterable[str | Path], several: bool = False) -> None:
         """Refuses at once what would otherwise fail, or overwrite an input, only after a long job."""
         if self.as_json and self.as_csv:
             raise typer.BadParameter("choose --json or --csv, and write the other with --output")
+        if several and any(path.suffix.lower() in DIAGRAM_SUFFIXES for path in self.output or ()):
+            raise typer.BadParameter("a diagram shows one model: write .json, then use `fedsem report --model`")
         refuse_overwriting(map(writable, self.output or ()), inputs)
 
     def show(self, outcome: Output[Any]) -> None:

@@ -111,6 +111,6 @@ def test_a_newer_format_is_refused_by_name(result, tmp_path):
 
 
 def test_no_submodule_hides_a_function():
-    script = "import fedsem.rehearsal, fedsem, types; from fedsem import *; assert not isinstance(rehearsal, types.ModuleType)"
+    script = "import fedsem.rehearsal; from fedsem import rehearsal; assert callable(rehearsal)"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert all(hasattr(fedsem, name) for name in fedsem.__all__)

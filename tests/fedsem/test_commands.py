@@ -100,6 +100,11 @@ def test_a_failure_is_one_line_with_its_code(run, arguments, code):
     assert re.fullmatch(rf"Error \[{code}\]: .+\n", done.err)
 
 
+def test_a_diagram_of_several_models_is_refused_before_fitting(run):
+    done = run("fit", FULL, "absent.csv", "--also", PARTIAL, "-o", "both.png")
+    assert (done.code, "one model" in done.err) == (2, True)
+
+
 def test_an_unidentified_model_is_shown_and_exits_with_3(run):
     done = run("check", "f =~ NA*q1 + q2 + q3 + q4")
     assert (done.code, "NOT identified" in done.out) == (3, True)
