@@ -13,6 +13,7 @@ from coordinator.api.description import describe, problem_answers
 from coordinator.api.gate import Gate
 from coordinator.api.responses import problem_response
 from coordinator.metrics import Metrics
+from coordinator.pages.routes import add_pages
 from coordinator.problems import internal_error
 from coordinator.service import Service
 from estimation.errors import FedsemError, ModelError, RefusedError
@@ -31,6 +32,7 @@ def create_app(service: Service) -> ASGIApp:
     app.state.service, app.state.metrics = service, Metrics(service)
     for routes in (research, audit, admin, monitoring):
         app.include_router(routes.router, responses=problem_answers())
+    add_pages(app, service)
     app.openapi = cache(partial(describe, app, audit.AuditPage))  # type: ignore[method-assign]
     return Gate(service, app.state.metrics, app)
 

@@ -1,0 +1,1 @@
+"""The web pages: rendered on the server, from the same services as the API."""

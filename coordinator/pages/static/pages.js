@@ -1,0 +1,67 @@
+// The live check and live progress. Every page works without this script.
+
+const TYPING_PAUSE = 350;
+const RETRY_PAUSE = 2000;
+
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+function checkWhileTyping(form) {
+  const body = document.getElementById("check-body");
+  let timer, busy, stale;
+
+  // One check at a time, however slow the model and however fast the typist.
+  async function check() {
+    stale = true;
+    if (busy) return;
+    busy = true;
+    body.ariaBusy = "true";
+    while (stale) {
+      stale = false;
+      const request = { method: "POST", body: new URLSearchParams(new FormData(form)) };
+      const html = await fetch(form.dataset.check, request)
+        .then((response) => (response.ok && !response.redirected ? response.text() : null))
+        .catch(() => null);
+      if (html === null) body.textContent = "No check: the coordinator is away, or you are signed out. Keep a copy of your model.";
+      else body.innerHTML = html;
+    }
+    busy = false;
+    body.ariaBusy = "false";
+    document.getElementById("check-status").textContent = body.querySelector(".fedsem p")?.textContent ?? "";
+  }
+
+  form.addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(check, TYPING_PAUSE);
+  });
+  body.addEventListener("click", (event) => {
+    const { line, column } = event.target.dataset;
+    if (!line) return;
+    event.preventDefault();
+    select(form.querySelector(event.target.hash), line, column);
+  });
+}
+
+function select(area, line, column) {
+  const lines = area.value.split("\n");
+  const before = [...(lines[line - 1] ?? "")].slice(0, column - 1).join("");
+  const start = [...lines.slice(0, line - 1), before].join("\n").length;
+  area.setSelectionRange(start, start + 1);
+  area.focus();
+}
+
+// Long polls: 200 brings the part that changed, and 205 or a refusal means that the whole page has.
+async function follow() {
+  for (let part; (part = document.querySelector("[data-follow]")); ) {
+    try {
+      const response = await fetch(part.dataset.follow);
+      if (response.status >= 429) await pause(RETRY_PAUSE);
+      else if (response.status === 205 || response.redirected || !response.ok) return location.reload();
+      else if (response.status === 200) part.outerHTML = await response.text();
+    } catch {
+      await pause(RETRY_PAUSE);
+    }
+  }
+}
+
+document.querySelectorAll("form[data-check]").forEach(checkWhileTyping);
+follow();
