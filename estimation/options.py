@@ -40,48 +40,59 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
-    preset: Preset = Field("sem", description="The defaults of lavaan's function of this name.")
-    estimator: Estimator = Field("ML", description="MLM, MLR and WLS need each row's variables at one node.")
+    preset: Preset = Field(default="sem", description="The defaults of lavaan's function of this name.")
+    estimator: Estimator = Field(default="ML", description="MLM, MLR and WLS need each row's variables at one node.")
     missing: Literal["listwise", "fiml"] = Field(
-        "listwise", description="Drop incomplete rows, or use them by full-information maximum likelihood."
+        default="listwise", description="Drop incomplete rows, or use them by full-information maximum likelihood."
     )
     evaluation: Literal["once", "every_step"] = Field(
-        "once", description="Ask for complete rows once, or at every step of the optimizer. The fit is the same."
+        default="once",
+        description="Ask for complete rows once, or at every step of the optimizer. The fit is the same.",
     )
-    group: Name | None = Field(None, description="The grouping column, or @site to make each node a group.")
-    group_order: Names = Field((), description="The group labels to use, in order. By default all, sorted as text.")
+    group: Name | None = Field(default=None, description="The grouping column, or @site to make each node a group.")
+    group_order: Names = Field(
+        default=(), description="The group labels to use, in order. By default all, sorted as text."
+    )
     group_equal: Annotated[tuple[Equality, ...], BeforeValidator(_listed)] = Field(
-        (), description="The kinds of parameter to hold equal across groups."
+        default=(), description="The kinds of parameter to hold equal across groups."
     )
-    group_partial: Names = Field((), description="Parameters exempt from group_equal, such as x3~1 or f=~x2.")
-    invariance: bool = Field(False, description="Fit and compare the configural, metric, scalar and strict models.")
+    group_partial: Names = Field(default=(), description="Parameters exempt from group_equal, such as x3~1 or f=~x2.")
+    invariance: bool = Field(
+        default=False, description="Fit and compare the configural, metric, scalar and strict models."
+    )
     cluster: Name | None = Field(
-        None, description="The cluster column: two levels if the model has level blocks, else cluster-robust errors."
+        default=None,
+        description="The cluster column: two levels if the model has level blocks, else cluster-robust errors.",
     )
-    std_lv: bool = Field(False, description="Fix each factor's (residual) variance to 1, not its first loading.")
-    orthogonal: bool = Field(False, description="Fix the covariances of latent variables to 0 unless stated.")
+    std_lv: bool = Field(
+        default=False, description="Fix each factor's (residual) variance to 1, not its first loading."
+    )
+    orthogonal: bool = Field(default=False, description="Fix the covariances of latent variables to 0 unless stated.")
     meanstructure: bool | None = Field(
-        None, description="Model the means. By default with intercepts, growth, groups, clusters or FIML."
+        default=None, description="Model the means. By default with intercepts, growth, groups, clusters or FIML."
     )
     fixed_x: bool | None = Field(
-        None, description="Condition on the exogenous observed variables. By default on, except with GLS and WLS."
+        default=None,
+        description="Condition on the exogenous observed variables. By default on, except with GLS and WLS.",
     )
     information: Literal["expected", "observed"] | None = Field(
-        None, description="For standard errors. By default observed with FIML, MLR or clusters, else expected."
+        default=None, description="For standard errors. By default observed with FIML, MLR or clusters, else expected."
     )
     ordered: Annotated[tuple[Name, ...] | bool, BeforeValidator(_listed)] = Field(
-        (), description="Ordinal variables are not supported: naming any is refused."
+        default=(), description="Ordinal variables are not supported: naming any is refused."
     )
-    confidence: float = Field(0.95, gt=0, lt=1, description="The level of the parameters' confidence intervals.")
-    modification_indices: bool = Field(False, description="Add modification indices and expected changes.")
-    effects: bool = Field(False, description="Add the direct, indirect and total effects of every pair.")
-    paths: bool = Field(False, description="Add each specific indirect path.")
+    confidence: float = Field(
+        default=0.95, gt=0, lt=1, description="The level of the parameters' confidence intervals."
+    )
+    modification_indices: bool = Field(default=False, description="Add modification indices and expected changes.")
+    effects: bool = Field(default=False, description="Add the direct, indirect and total effects of every pair.")
+    paths: bool = Field(default=False, description="Add each specific indirect path.")
     monte_carlo: int = Field(
-        0, ge=0, le=MAX_DRAWS, description="Draws for Monte Carlo intervals of effects and defined parameters."
+        default=0, ge=0, le=MAX_DRAWS, description="Draws for Monte Carlo intervals of effects and defined parameters."
     )
-    seed: int = Field(0, ge=0, description="The seed of the Monte Carlo draws.")
-    residuals: bool = Field(False, description="Add implied and residual covariances and correlations.")
-    matrices: bool = Field(False, description="Add the fitted RAM and LISREL matrices.")
+    seed: int = Field(default=0, ge=0, description="The seed of the Monte Carlo draws.")
+    residuals: bool = Field(default=False, description="Add implied and residual covariances and correlations.")
+    matrices: bool = Field(default=False, description="Add the fitted RAM and LISREL matrices.")
 
     @field_validator("estimator", mode="before")
     @classmethod

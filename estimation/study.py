@@ -159,7 +159,7 @@ def _checks(models: dict[str, Specification]) -> Check | CheckSet:
     for name, specification in models.items():
         with _naming(name):
             checks[name] = specification.assumed.report(specification.text)
-    return checks[""] if "" in checks else {"checks": checks}
+    return checks.get("") or {"checks": checks}
 
 
 def _require_fit_to_run(diagnosis: Diagnosis, options: Options) -> None:

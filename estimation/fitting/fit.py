@@ -64,7 +64,8 @@ def climb(
     structure: Structure, surfaces: Sequence[Surface], rough: Sequence[Point], units: float, attempts: int = _ATTEMPTS
 ) -> Task[Fit]:
     """The first fit that converges, from several starts, or else the highest."""
-    fits, tried = [], set()
+    fits: list[Fit] = []
+    tried = set()
     for attempt in range(attempts):
         start = start_values(structure, rough, attempt)
         if start.tobytes() in tried:

@@ -38,10 +38,6 @@ class GroupData:
     stand_in: RowSurface | ClusterSurface
     """A surface with those moments, which asks nothing."""
     is_exact: bool
-    rows: Sample
-    """The rows' moments, with no regard to clusters. Exact for the variables that every row has."""
-    clusters: Sample | None = None
-    """The moments of the clusters' means."""
 
 
 def ask_opening(index: int, group: Group, two_level: bool, once: bool) -> Task[Opening]:
@@ -76,10 +72,9 @@ def single_level(window: Window, opening: Opening, names: Sequence[str]) -> Grou
     _require_full_rank(_those(names, is_whole), covariance[whole], noise, window.rows, "rows", where)
     if not is_whole.all():
         covariance = _mended(covariance, is_whole)
-    rows = Sample(window.rows, mean, covariance)
-    stand_in = RowSurface(rows)
+    stand_in = RowSurface(Sample(window.rows, mean, covariance))
     surface = stand_in if opening.deviations is None else RowSurface(known, window)
-    return GroupData(window, surface, Point(mean, covariance), stand_in, bool(is_whole.all()), rows)
+    return GroupData(window, surface, Point(mean, covariance), stand_in, bool(is_whole.all()))
 
 
 def two_level(window: Window, opening: Opening, table: ParameterTable) -> GroupData:
@@ -103,7 +98,7 @@ def two_level(window: Window, opening: Opening, table: ParameterTable) -> GroupD
     ):
         _require_full_rank(_those(names, chosen), matrix[np.ix_(chosen, chosen)], noise, count, units, where)
 
-    size = clusters / (strata.count @ (1 / strata.size))
+    size = clusters / float(strata.count @ (1 / strata.size))
     personal, between = np.ix_(is_personal, is_personal), np.ix_(is_between, is_between)
     within_guess = np.where(np.outer(only_within, only_within), rows.covariance, pooled)
     rough_within, rough_between = np.zeros((2, len(names), len(names)))
@@ -118,7 +113,7 @@ def two_level(window: Window, opening: Opening, table: ParameterTable) -> GroupD
     asked = AskedMeans(window, Sample.of(people, Answer(scatter.sums, of_means.products)))
     stand_in = ClusterSurface(place, within, BalancedMeans(means, size))
     rough = Point(mean, rough_between, rough_within)
-    return GroupData(window, ClusterSurface(place, within, asked), rough, stand_in, False, rows, means)
+    return GroupData(window, ClusterSurface(place, within, asked), rough, stand_in, is_exact=False)
 
 
 def _those(names: Sequence[str], chosen: Bools) -> list[str]:

@@ -78,8 +78,8 @@ def _block_start(structure: Structure, part: Part, sample: Floats, attempt: int)
             explained[target[its]] = np.maximum(explained[target[its]], loadings**2)
 
     is_regression = (kind == PATH) & ~is_loading & ~is_fixed
-    definite = made_definite(covariance, 1e-9 if len(names) == len(sample) else 0.03) if is_regression.any() else None
-    for outcome in np.unique(target[is_regression]) if definite is not None and attempt != 2 else ():
+    definite = covariance if len(names) == len(sample) or not is_regression.any() else made_definite(covariance, 0.03)
+    for outcome in np.unique(target[is_regression]) if attempt != 2 else ():
         its = np.flatnonzero(is_regression & (target == outcome))
         values[its] = np.linalg.solve(definite[np.ix_(source[its], source[its])], definite[source[its], outcome])
         explained[outcome] += values[its] @ definite[source[its], outcome]
@@ -123,7 +123,7 @@ def _spread(loadings: Floats, fixed: Floats, fixed_variance: float, variances: F
 def _add_factor(covariance: Floats, factor: int, indicators: Ints, loadings: Floats, spread: float) -> None:
     """Fill in a factor's covariances, from those of its indicators."""
     weights = loadings / covariance.diagonal()[indicators]
-    with_others = weights @ covariance[indicators] / max(weights @ loadings, 0.01)
+    with_others = weights @ covariance[indicators] / max(float(weights @ loadings), 0.01)
     with_others[indicators] = loadings
     limit = 0.95 * np.sqrt(covariance.diagonal())
     covariance[factor] = covariance[:, factor] = spread * np.clip(with_others, -limit, limit)

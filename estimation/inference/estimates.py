@@ -133,7 +133,7 @@ class Estimates:
         found: list[RSquared] = []
         for part, ram in zip(self.height.structure.parts, self.height.rams, strict=True):
             explained = 1 - ram.residual.diagonal() / ram.covariance.diagonal()
-            for index in np.unique(part.cells.row[part.cells.kind == PATH]):
+            for index in sorted(set(part.cells.row[part.cells.kind == PATH].tolist())):
                 r2 = number(explained[index]) if ram.residual[index, index] >= 0 else None
                 found.append({**part.block.placed, "variable": part.block.variables[index], "r2": r2})
         return found

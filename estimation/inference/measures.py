@@ -144,15 +144,16 @@ def _likelihoods(value: float, best: float, constant: float, npar: int, rows: in
 
 
 def _raw_constant(setting: Setting, blocks: Sequence[BlockMoments]) -> float:
-    """What turns a joint log-likelihood of standardized data into that of the raw data, given the fixed x."""
-    constant = -sum(
-        each.window.group.spread.count[each.window.chosen] @ np.log(setting.scale) for each in setting.groups
-    )
+    """What turns a joint log-likelihood of standardized data into that of the raw data, given the fixed x.
+
+    As in lavaan, an x that is at both levels stays in the likelihood.
+    """
+    counts = [each.window.group.spread.count[each.window.chosen] for each in setting.groups]
+    constant = -sum(count @ np.log(setting.scale) for count in counts)
     for moments in blocks:
         block = moments.part.block
-        data = setting.groups[block.group]
-        x = moments.part.place[np.isin(block.observed, block.fixed_x)]
-        units = data.clusters if data.clusters and block.level == "between" else data.rows
-        log_det = np.linalg.slogdet(units.covariance[np.ix_(x, x)])[1] + 2 * np.log(setting.scale[x]).sum()
-        constant += units.count * (len(x) * (LOG_TWO_PI + 1) + log_det) / 2
+        x = [block.observed.index(name) for name in block.fixed_x if name not in setting.table.both_levels]
+        if x:
+            log_det = np.linalg.slogdet(moments.implied[np.ix_(x, x)])[1] + 2 * np.log(moments.scale[x]).sum()
+            constant += counts[block.group][moments.part.place[x[0]]] * (len(x) * (LOG_TWO_PI + 1) + log_det) / 2
     return float(constant)

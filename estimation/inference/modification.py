@@ -5,45 +5,64 @@ from itertools import combinations, permutations, product
 
 import numpy as np
 
+from estimation.arrays import Bools, Floats
 from estimation.data.queries import Directions
 from estimation.data.table import slices
+from estimation.fitting.setting import Setting
+from estimation.fitting.surface import Slope
 from estimation.inference.estimates import Estimates
 from estimation.inference.numbers import number
 from estimation.inference.uncertainty import Uncertainty
+from estimation.model.projection import LEAST_INFORMATION
 from estimation.model.ram import PATH, Cells
 from estimation.model.structure import Jacobian, join
 from estimation.model.table import ParameterTable, Row
 from estimation.result import ModificationIndex
 
 
-def modification_indices(estimates: Estimates, units: float) -> list[ModificationIndex]:
-    """Leaves out whatever would not be identified if it were freed."""
+def modification_indices(estimates: Estimates, setting: Setting) -> list[ModificationIndex]:
+    """The largest first. Leaves out whatever would not be identified if it were freed."""
     height = estimates.height
-    table, inverse = height.structure.table, Uncertainty.of(height, height.expected(), units).covariance
+    table, inverse = height.structure.table, Uncertainty.of(height, height.expected(), setting.rows).covariance
     found: list[ModificationIndex] = []
-    for block, part in enumerate(height.structure.parts):
-        slope, own = height.slopes[part.block.group], height.jacobians[part.block.group]
-        rows, size = list(_candidates(table, block)), len(own.parameter)
-        own_inverse = inverse[np.ix_(own.parameter, own.parameter)]
-        for place in slices(len(rows), max(size, 100)):
-            cells = Cells.of(rows[place], part.block)
-            directions = _directions(estimates, block, cells)
-            information = slope.expected(join([own.directions, directions]))
-            shared, alone = information[size:, :size], information.diagonal()[size:]
-            remaining = alone - np.einsum("aq,aq->a", shared @ own_inverse, shared)
-            score = Jacobian(directions, cells.row).along(slope.gradient)
-            change = score / remaining * cells.units(part.scale)
-            standardized = change / estimates.std_units(block, cells)
-            found += [
-                {
-                    **table.named(rows[place.start + index]),
-                    "mi": float(score[index] ** 2 / remaining[index]),
-                    "epc": float(change[index]),
-                    "std_epc": number(standardized[index]),
-                }
-                for index in np.flatnonzero(remaining > 1e-9 * np.maximum(alone, 1e-3 * units))
-            ]
+    for block in range(len(table.blocks)):
+        rows = list(_candidates(table, block))
+        for place in slices(len(rows), max(table.size // table.groups, 100)):
+            found += _test(rows[place], estimates, setting, inverse)
     return sorted(found, key=lambda index: -index["mi"])
+
+
+def _test(rows: list[Row], estimates: Estimates, setting: Setting, inverse: Floats) -> Iterator[ModificationIndex]:
+    height, block = estimates.height, rows[0].block
+    table, part = height.structure.table, height.structure.parts[block]
+    slope, own = height.slopes[part.block.group], height.jacobians[part.block.group]
+    cells = Cells.of(rows, part.block)
+    directions = _directions(estimates, block, cells)
+    shared, alone = _information(slope, own.directions, directions, setting.is_fixed_x(block) & (not table.two_level))
+    remaining = alone - np.einsum("aq,aq->a", shared @ inverse[np.ix_(own.parameter, own.parameter)], shared)
+    score = Jacobian(directions, cells.row).along(slope.gradient)
+    # Under least squares, lavaan takes the score over N − G rows and the information over N.
+    step = score / remaining * (1 if setting.is_likelihood else 1 - table.groups / setting.rows)
+    indices, change = score * step, step * cells.units(part.scale)
+    standardized = change / estimates.std_units(block, cells)
+    for index in np.flatnonzero(remaining > 1e-9 * np.maximum(alone, LEAST_INFORMATION * setting.rows)).tolist():
+        mi, epc = float(indices[index]), float(change[index])
+        yield {**table.named(rows[index]), "mi": mi, "epc": epc, "std_epc": number(standardized[index])}
+
+
+def _information(slope: Slope, own: Directions, new: Directions, is_x: Bools) -> tuple[Floats, Floats]:
+    """Between each new direction and the model's own, and in each new one alone.
+
+    As in lavaan at one level, a path into a fixed x gets no information from the moments of the x themselves.
+    """
+    touches = np.flatnonzero(new.left[:, is_x].any(axis=1))
+    left, right, mean = (vectors[touches] * is_x for vectors in (new.left, new.right, new.mean))
+    among_x = Directions(left, right, mean, None if new.within is None else new.within[touches])
+    information = slope.expected(join([own, new, among_x]))
+    start, stop = len(own.left), len(own.left) + len(new.left)
+    information[start + touches] -= information[stop:]
+    information[:, start + touches] -= information[:, stop:]
+    return information[start:stop, :start], information.diagonal()[start:stop]
 
 
 def _directions(estimates: Estimates, block: int, cells: Cells) -> Directions:

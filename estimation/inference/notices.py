@@ -93,7 +93,9 @@ def rows_dropped(setting: Setting, census: Census) -> int:
 
 
 def _coverage(setting: Setting) -> Iterator[Notice]:
-    names, never, seldom = setting.table.variables, [], []
+    names = setting.table.variables
+    never: list[str] = []
+    seldom: list[str] = []
     for block, data in zip(setting.table.blocks, setting.groups, strict=True):
         share = data.window.pairs / data.window.rows
         for one, other in zip(*np.triu(share < _LOW_COVERAGE, 1).nonzero(), strict=True):

@@ -58,7 +58,7 @@ class Outcome:
             "versions": dict(_versions()),
             "federation": None,
             "modification_indices": (
-                modification_indices(self._estimates, setting.rows) if options.modification_indices else None
+                modification_indices(self._estimates, setting) if options.modification_indices else None
             ),
             "effects": [each for its in routes for each in self._derived.effects(its)] if options.effects else None,
             "paths": [each for its in routes for each in self._derived.paths(its)] if options.paths else None,

@@ -54,7 +54,5 @@ class Uncertainty:
 def _invert(information: Floats) -> tuple[Floats, Floats]:
     """The inverse where the information is positive, and the directions where it is not."""
     null = null_space(information, 1e-10)
-    if not null.size:
-        return np.linalg.inv(information), null
     onto_null = null @ null.T
     return np.linalg.inv(information - information @ onto_null + onto_null) - onto_null, null

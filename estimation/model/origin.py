@@ -128,9 +128,10 @@ class Shift:
         return structure.by_parameter(by_path, rows)
 
     def is_absorbed(self, block: int) -> Bools:
-        """For each of a block's variables, whether the intercepts could undo a change in its mean."""
+        """For each of a block's variables, whether the intercepts could undo what a change in its mean does."""
         structure = self.movable.structure
         part = structure.parts[block]
         changes = np.zeros((*structure.offset.shape, len(part.scale)))
-        changes[part.block.group, part.place] = self.rams[block].reach[: len(part.place)]
+        is_counted = ~np.isin(part.block.observed, () if part.block.level else part.block.fixed_x)
+        changes[part.block.group, part.place] = self.rams[block].reach[: len(part.place)] * is_counted[:, None]
         return np.linalg.norm(self.movable.missed(self.rams, changes.reshape(-1, len(part.scale))), axis=0) < 1e-10
