@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +14,9 @@ from estimation.errors import DataError
 from fedsem.client import Client
 from fedsem.connection import Connection
 from fedsem.rehearsal_child import Child
+from fedsem.results import Result, ResultSet
 from protocol.identity import COORDINATOR
+from protocol.refusals import ASK_CUSTODIAN
 
 if TYPE_CHECKING:
     from party_node.sources import Frame, Source
@@ -30,9 +32,22 @@ _PATIENCE_SECONDS = 10
 
 
 class RehearsalClient(Client):
-    def __init__(self, url: str, token: str, datasets: Sequence[str], admin_token: str) -> None:
-        super().__init__(url, token, datasets, patience=_PATIENCE_SECONDS)
+    def __init__(self, url: str, token: str, admin_token: str, problems: Mapping[str, Mapping[str, str]]) -> None:
+        """`problems` has what each node found wrong, by column; that of the key is under the empty name."""
+        super().__init__(url, token, [f"{node}/{DATASET}" for node in problems], patience=_PATIENCE_SECONDS)
         self.admin_token = admin_token
+        self._problems = problems
+
+    def result(self, job: str, **waiting: Any) -> Result | ResultSet:
+        """There is no custodian to ask about bad data, so the error says what they would be told."""
+        try:
+            return super().result(job, **waiting)
+        except DataError as error:
+            found = [f"At {node}: {p[error.subject]}" for node, p in self._problems.items() if error.subject in p]
+            if error.code not in ("bad-column", "duplicate-keys", "blank-keys") or not found:
+                raise
+            message = " ".join([error.message.removesuffix(ASK_CUSTODIAN).strip(), *found])
+            raise DataError(error.code, message, error.subject) from None
 
 
 @contextmanager
@@ -54,11 +69,12 @@ def rehearsal(files: Sequence[Data], key: Keys = None, *, port: int = 0) -> Iter
         for node, file, column in zip(nodes.values(), files, keys, strict=True):
             source = _source_settings(file, root / f"{node.name}.parquet")
             node.tell({"dataset": DATASET, "source": source, "key": column})
-        fingerprints = {name: node.hear()["fingerprint"] for name, node in nodes.items()}
+        reports = {name: node.hear() for name, node in nodes.items()}
+        fingerprints = {name: report["fingerprint"] for name, report in reports.items()}
         address = coordinator.hear()
         token = _admit(address["url"], address["admin_token"], nodes, fingerprints)
-        datasets = [f"{name}/{DATASET}" for name in nodes]
-        yield stack.enter_context(RehearsalClient(address["url"], token, datasets, address["admin_token"]))
+        problems = {name: report["problems"] for name, report in reports.items()}
+        yield stack.enter_context(RehearsalClient(address["url"], token, address["admin_token"], problems))
 
 
 def _admit(url: str, admin_token: str, nodes: dict[str, Child], fingerprints: dict[str, str]) -> str:

@@ -45,8 +45,10 @@ def _play(home: Home, orders: queue.Queue[dict[str, Any]]) -> None:
     config = {"format": FORMAT, "limits": dict.fromkeys(Limits.model_fields, _NO_LIMIT), "datasets": datasets}
     identity = membership.create(home, tomlkit.dumps(config))
     stock = Stock(home, numbers_as_labels=True)
-    stock.holding(order["dataset"]).load(stock.current()[0].datasets[order["dataset"]])
-    _say(fingerprint=fingerprint(identity.public))
+    offered = stock.current()[0].datasets[order["dataset"]]
+    problems = stock.holding(order["dataset"]).load(offered).problems
+    by_subject = {name if name in offered.variables else "": problem.message for name, problem in problems.items()}
+    _say(fingerprint=fingerprint(identity.public), problems=by_subject)
     order = orders.get()
     membership.enrol(home, order["url"], order["invitation"])
     membership.edit(home, "peers", order["peers"])
@@ -82,7 +84,7 @@ def _listen(orders: queue.Queue[dict[str, Any]], root: Path) -> None:
     os._exit(0)
 
 
-def _say(**message: str) -> None:
+def _say(**message: object) -> None:
     print(json.dumps(message), flush=True)
 
 

@@ -36,20 +36,22 @@ class Use:
     """Like `messages`, by kind and receiver."""
 
 
-def uses(entries: Iterable[Entry], node: str) -> list[Use]:
-    found: dict[object, Use] = {}
+def uses(entries: Iterable[Entry], node: str) -> Iterator[Use]:
+    """In the order of their ends, and then those that have not ended."""
+    unfinished: dict[tuple[str, int], Use] = {}
     for entry in entries:
         if entry.kind in (HEAD, KEY):
             continue
-        identifier = (entry.job, entry.attempt) if entry.attempt else entry.index
-        use = found.setdefault(identifier, Use(entry.time, entry.job, entry.attempt))
+        use = unfinished.setdefault((entry.job, entry.attempt), Use(entry.time, entry.job, entry.attempt))
         use.researcher, use.latest = use.researcher or entry.researcher, entry.time
         if not entry.signature:
             use.actions.append(entry)
         elif entry.sender == node:
             use.messages[entry.kind, entry.receiver] += 1
             use.sizes[entry.kind, entry.receiver] += entry.size
-    return list(found.values())
+        if not entry.attempt or (entry.kind == "ended" and not entry.signature):
+            yield unfinished.pop((entry.job, entry.attempt))
+    yield from unfinished.values()
 
 
 def describe_use(use: Use) -> Iterator[str]:

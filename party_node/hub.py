@@ -6,6 +6,7 @@ import random
 import ssl
 import threading
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -30,8 +31,9 @@ class Hub:
     def __init__(self, url: str, ca_file: Path | None, token: str = "") -> None:
         self._url = checked_url(url)
         secure = self._url.startswith("https:")
+        self._address = cache(lambda route: httpx.URL(self._url + route))
+        self._headers = {"Content-Type": MEDIA_TYPE} | ({"Authorization": f"Bearer {token}"} if token else {})
         self._client = httpx.Client(
-            headers={"Content-Type": MEDIA_TYPE} | ({"Authorization": f"Bearer {token}"} if token else {}),
             verify=trusted_roots(ca_file) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=secure,  # a proxy would carry plain HTTP off this machine
             timeout=httpx.Timeout(MAX_WAIT + 10, connect=10),
@@ -42,7 +44,10 @@ class Hub:
         """One try. An error with the code `UNREACHABLE` is worth another."""
         content = msgspec.msgpack.encode(request) if request else b""
         try:
-            response = self._client.post(self._url + route, content=content)
+            # `post` would parse the URL and merge defaults each time, which is a third of a small request's cost.
+            response = self._client.send(
+                httpx.Request("POST", self._address(route), headers=self._headers, content=content)
+            )
         except httpx.RequestError as error:
             raise self._unreachable(str(error) or type(error).__name__) from None
         if response.status_code == httpx.codes.TOO_MANY_REQUESTS or response.is_server_error:

@@ -33,6 +33,8 @@ class Log:
         self._path = path
         self._owner = owner
         self._lock = threading.Lock()
+        self.failure: ConfigError | None = None
+        """Set once the log could not be used. A node that cannot log can send nothing, not even a refusal."""
         with self._explained():
             if not path.exists():
                 path.touch(0o600)
@@ -92,11 +94,12 @@ class Log:
         try:
             yield
         except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
-            raise ConfigError(
+            self.failure = ConfigError(
                 "unusable-log",
                 f"The log {self._path} cannot be used: {error}. Check its permissions and the free space on its disk, "
                 "or restore it from a backup.",
-            ) from error
+            )
+            raise self.failure from error
 
 
 def _note_signer(db: sqlite3.Connection, name: str, key: bytes) -> bool:

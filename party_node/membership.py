@@ -42,6 +42,12 @@ def enrol(home: Home, url: str, invitation: str, ca_file: Path | None = None, ex
         enrolled = hub.call(ENROL, Enrolment(VERSION, invitation, identity.public, proof), Enrolled)
         if expected is not None:
             _require_match("the coordinator", enrolled.coordinator_key, expected)
+        if identity.name not in ("", enrolled.node):
+            raise ConfigError(
+                "other-name",
+                f"This node keeps its log as {identity.name}, and cannot become {enrolled.node}. "
+                "Make a new node with `fedsem node init --dir`, and ask for a new invitation.",
+            )
         edit(home, "coordinator", {"url": url, "ca_file": str(ca_file.absolute()) if ca_file else None})
         save_credentials(home, replace(credentials, enrolled=enrolled))
         record(home, "enrolled", {"url": url})

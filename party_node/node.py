@@ -25,7 +25,7 @@ from protocol.transport import CONNECT, POLL, Attempt, Hello, Offer, Poll, Welco
 
 _WATCH_SECONDS = 1.0
 _WIND_UP_SECONDS = 1.0
-_HOPELESS = ("bad-token", "protocol-version", "wrong-key", "wrong-coordinator")
+_HOPELESS = ("bad-token", "protocol-version", "wrong-key", "wrong-coordinator", "unusable-log")
 """Trying again cannot mend these."""
 
 _logger = logging.getLogger(__name__)
@@ -93,6 +93,8 @@ class _Dialler:
             self._complain(f"{error} Trying again.")
 
     def _poll(self) -> None:
+        if self._attempts.log.failure:  # by vanishing, the node ends the jobs that it cannot refuse
+            raise self._attempts.log.failure
         work = self._attempts.hub.call(POLL, Poll(self._boot, self._known), Work)
         for opening in work.opened:
             self._attempts.start(opening)

@@ -2,7 +2,7 @@
 
 from estimation.errors import DataError, FederationError, FedsemError, RefusedError, UnsupportedError
 
-_ASK = "Ask its custodian to run `fedsem node check`."
+ASK_CUSTODIAN = "Ask its custodian to run `fedsem node check`."
 
 REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
     "unknown-dataset": (DataError, "{node} does not offer that dataset to you. See the catalog."),
@@ -27,9 +27,9 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
     ),
     "rejected": (RefusedError, "The custodian of {node} rejected the job."),
     "hold-expired": (RefusedError, "The custodian of {node} did not decide in time. Ask them, then submit again."),
-    "duplicate-keys": (DataError, f"The key column at {{node}} has duplicate keys. {_ASK}"),
-    "blank-keys": (DataError, f"The key column at {{node}} has blank keys. {_ASK}"),
-    "bad-column": (DataError, f"{{subject}} at {{node}} has a cell that does not fit its type. {_ASK}"),
+    "duplicate-keys": (DataError, f"The key column at {{node}} has duplicate keys. {ASK_CUSTODIAN}"),
+    "blank-keys": (DataError, f"The key column at {{node}} has blank keys. {ASK_CUSTODIAN}"),
+    "bad-column": (DataError, f"{{subject}} at {{node}} has a cell that does not fit its type. {ASK_CUSTODIAN}"),
     "not-numeric": (
         DataError,
         "{subject} at {node} is a category, so it can be a group or cluster but not a model's variable.",
@@ -38,8 +38,8 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
         DataError,
         "{node} does not offer {subject} as a group or cluster. Its custodian must declare it a category.",
     ),
-    "unreadable-data": (DataError, f"{{node}} cannot read its data. {_ASK}"),
-    "misconfigured": (FederationError, f"The configuration of {{node}} has a mistake. {_ASK}"),
+    "unreadable-data": (DataError, f"{{node}} cannot read its data. {ASK_CUSTODIAN}"),
+    "misconfigured": (FederationError, f"The configuration of {{node}} has a mistake. {ASK_CUSTODIAN}"),
     "out-of-range": (DataError, "Values at {node} are too large or too small to be summed exactly. Rescale {subject}."),
     "too-many-groups": (DataError, "{subject} has too many different values at {node} to be a grouping column."),
     "varies-within-cluster": (

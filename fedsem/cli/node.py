@@ -111,7 +111,7 @@ def peers(folder: Folder = FOLDER) -> None:
     from party_node import membership
 
     standings = membership.standings(Home(folder))
-    _show([f"{name}: {standing}" for name, standing in standings.items()] or ["No other node has enrolled yet."])
+    _show([f"{name}: {standing}" for name, standing in standings.items()], otherwise="No other node has enrolled yet.")
     if any(standing != "pinned" for standing in standings.values()):
         _say("To accept one, have its custodian read out `fedsem node fingerprint`.")
         _say("Then run `fedsem node pin NAME FINGERPRINT`.")
@@ -199,7 +199,7 @@ def review(
             hold = policy.revoke(revoke)
         else:
             holds = policy.standing() if standing else policy.waiting()
-            _show([line for hold in holds for line in (*describe_hold(hold), "")] or ["There are none."])
+            _show([line for hold in holds for line in (*describe_hold(hold), "")], otherwise="There are none.")
             if holds and not standing:
                 _say("Decide with --approve HOLD or --reject HOLD. Add --for-good to cover later jobs like it.")
             return
@@ -231,9 +231,12 @@ def log(
         if export:
             sys.stdout.buffer.writelines(chain.export())
             return
-        for use in uses(chain.entries(), identity.name):
-            if use.latest >= start and researcher in (None, use.researcher) and job in (None, use.job):
-                _show(describe_use(use))
+        chosen = (
+            use
+            for use in uses(chain.entries(), identity.name)
+            if use.latest >= start and researcher in (None, use.researcher) and job in (None, use.job)
+        )
+        _show((line for use in chosen for line in describe_use(use)), otherwise="There are no such entries.")
 
 
 def _source(file: str, table: str | None, settings: list[str] | None) -> dict[str, Any]:
@@ -247,6 +250,9 @@ def _say(line: str) -> None:
     print(printable(line))
 
 
-def _show(lines: Iterable[str]) -> None:
+def _show(lines: Iterable[str], otherwise: str = "") -> None:
+    line = None
     for line in lines:
         _say(line)
+    if line is None and otherwise:
+        _say(otherwise)

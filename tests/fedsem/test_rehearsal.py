@@ -46,6 +46,8 @@ def test_a_bad_column_fails_only_the_jobs_that_use_it(client):
     with pytest.raises(fedsem.DataError, match="weight at Stadtische-Klinik") as failure:
         client.fit("x1 ~ weight")
     assert failure.value.code == "bad-column"
+    assert "line 398 is not a number" in failure.value.message
+    assert "12kg" not in failure.value.message
 
 
 def test_the_admins_token_opens_the_audit_log(client):
@@ -59,7 +61,7 @@ def test_duplicate_keys_end_the_job_and_exit_leaves_nothing(tmp_path, monkeypatc
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("FEDSEM_DATABASE", "postgresql://127.0.0.1:1/real")
     with fedsem.rehearsal([pl.concat([people(), people(1)])], key="id") as client:
-        with pytest.raises(fedsem.DataError, match="duplicate keys"):
+        with pytest.raises(fedsem.DataError, match=r"duplicate keys.*rows 1 and 301"):
             client.fit(MODEL)
         assert processes_in(tmp_path)
     assert not list(tmp_path.iterdir())

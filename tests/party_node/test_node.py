@@ -1,6 +1,8 @@
 """Real nodes under a real coordinator, managed with the custodian's commands."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -55,7 +57,11 @@ def test_the_log_says_who_used_the_data_and_what_left(federation, north):
     for fact in ("for ada", MODEL, "x1, x2, x3, x4 (data version", "new-roster waived", "Sent to south: sums over"):
         assert fact in story
     assert "\x1b" not in story
-    assert north.do("log", "--researcher", "bob") == north.do("log", "--since", "2999-01-01") == ""
+    assert (
+        north.do("log", "--researcher", "bob")
+        == north.do("log", "--since", "2999-01-01")
+        == "There are no such entries.\n"
+    )
 
 
 def test_trusted_mode_needs_every_custodians_consent(federation, north):
@@ -155,6 +161,18 @@ def test_enrolment_checks_the_coordinator_and_spends_the_invitation(federation, 
     assert "fingerprint-mismatch" in first.attempt(*enrol, "--fingerprint", "0000")[1]
     assert "Enrolled as west." in first.do(*enrol)
     assert "bad-invitation" in second.attempt(*enrol)[1]
+
+
+def test_a_node_that_cannot_log_sends_nothing_and_stops(federation):
+    (site,) = federation.join({"mute": people(seed=5)}, rules={"waive": ["new-roster"]})
+    with closing(sqlite3.connect(site.home.log)) as log:
+        log.execute("CREATE TRIGGER full BEFORE INSERT ON entries BEGIN SELECT RAISE(FAIL, 'disk is full'); END")
+    job = federation.client.submit(MODEL, site.dataset)
+    eventually(lambda: "disk is full" in site.output.read_text())
+    federation.client.cancel(job)
+    assert site.process.wait(60) == 1
+    entries = federation.admin.call("GET", "/v1/audit", params={"job": job})["entries"]
+    assert "mute" not in {entry["sender"] for entry in entries}
 
 
 def test_nodes_reconnect_when_the_coordinator_restarts(federation):
