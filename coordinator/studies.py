@@ -1,14 +1,19 @@
 """What needs no node: checking a model, comparing results and presenting them."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 import msgspec
 
 from coordinator.accounts import Caller
 from coordinator.jobs.desk import Jobs
+from coordinator.jobs.request import StudyRequest
 from coordinator.threads import Workers
+from estimation.compare import compare
 from estimation.errors import ModelError
-from estimation.result import Result, ResultSet
+from estimation.limits import MAX_MODELS, require_at_most
+from estimation.result import Check, CheckSet, Comparison, Result, ResultSet
+from estimation.study import check
 from reporting import html, tables
 from reporting.spreadsheet import to_csv
 
@@ -16,6 +21,18 @@ from reporting.spreadsheet import to_csv
 class Studies:
     def __init__(self, jobs: Jobs, workers: Workers) -> None:
         self._jobs, self._workers = jobs, workers
+
+    async def check(self, caller: Caller, request: StudyRequest) -> Check | CheckSet:
+        return await self._workers.run(caller, lambda: check(request.model, request.options))
+
+    async def compare(self, caller: Caller, jobs: Sequence[str]) -> Comparison:
+        """Each model goes by its job's id, or its own name, or both where one alone would not do."""
+        named: dict[str, Result] = {}
+        for job in jobs:
+            for name, result in _by_name(await self.outcome(caller, job)).items():
+                named[name if name and len(jobs) == 1 else f"{job} {name}".strip()] = result
+            require_at_most(len(named), MAX_MODELS, "models in one comparison")
+        return await self._workers.run(caller, lambda: compare(named))
 
     async def outcome(self, caller: Caller, job: str) -> Result | ResultSet:
         encoded = await self._jobs.result(caller, job)

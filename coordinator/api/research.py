@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Response
+from pydantic import BaseModel, Field
 
 from coordinator.api.inputs import Moment, Person, Researcher, Served, Word
 from coordinator.api.responses import json_response
 from coordinator.catalog import CatalogDataset
-from coordinator.jobs.request import JobRequest
+from coordinator.jobs.request import JobRequest, StudyRequest
 from coordinator.jobs.status import JobStatus, State
-from estimation.result import Result, ResultSet
+from estimation.limits import MAX_MODELS
+from estimation.result import Check, CheckSet, Comparison, Result, ResultSet
 from protocol.audit import timestamp
 from protocol.transport import MAX_WAIT
 
@@ -18,6 +20,10 @@ router = APIRouter(prefix="/v1", tags=["research"])
 
 _DIAGRAM_TYPES = {"svg": "image/svg+xml", "png": "image/png", "dot": "text/vnd.graphviz"}
 _INERT = {"Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
+
+
+class CompareRequest(BaseModel, extra="forbid"):
+    jobs: list[Word] = Field(min_length=1, max_length=MAX_MODELS)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,18 @@ def _file(*media_types: str) -> dict[str, Any]:
 async def read_catalog(caller: Person, service: Served) -> Response:
     """The datasets and variables that this researcher may use."""
     return json_response(DatasetList(service.catalog.datasets(caller)))
+
+
+@router.post("/check", response_model=Check | CheckSet)
+async def check_model(caller: Person, service: Served, request: StudyRequest) -> Response:
+    """A model's parameters, degrees of freedom and identification. It needs no data."""
+    return json_response(await service.studies.check(caller, request))
+
+
+@router.post("/compare", response_model=Comparison)
+async def compare_jobs(caller: Person, service: Served, request: CompareRequest) -> Response:
+    """Likelihood-ratio tests and information criteria of finished jobs' models."""
+    return json_response(await service.studies.compare(caller, request.jobs))
 
 
 @router.post("/jobs", status_code=202, response_model=JobStatus)
