@@ -15,7 +15,7 @@ _WHAT_LEAVES = {
     "held": "the names of the rules that held the job",
     "clear": "word that the rules are clear",
     "kinds": "the group labels, patterns of empty cells and cluster sizes that occur",
-    "share": "sums over rows",
+    "share": "sums over rows, masked unless in trusted mode",
     "refusal": "an error code",
 }
 

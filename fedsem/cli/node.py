@@ -34,7 +34,7 @@ def init(
     settings: Settings = None,
     folder: Folder = FOLDER,
 ) -> None:
-    """Make a node's key, and draft a configuration that offers nothing."""
+    """Make a node, with a draft that offers nothing."""
     from party_node import membership
     from party_node.draft import draft_dataset, draft_node
     from protocol.identity import fingerprint
@@ -68,7 +68,7 @@ def add(
 
 @app.command()
 def check(folder: Folder = FOLDER) -> None:
-    """Show what is offered, and every problem of the configuration and the data."""
+    """Show what is offered, and every problem."""
     from party_node import checkup
 
     found = checkup.check(Home(folder))
@@ -98,7 +98,7 @@ def enrol(
 
 @app.command("fingerprint")
 def show_fingerprint(folder: Folder = FOLDER) -> None:
-    """Show this node's fingerprint, to read out to other custodians."""
+    """Show the fingerprint to read out to peers."""
     from party_node.credentials import load_credentials
     from protocol.identity import fingerprint
 
@@ -107,7 +107,7 @@ def show_fingerprint(folder: Folder = FOLDER) -> None:
 
 @app.command()
 def peers(folder: Folder = FOLDER) -> None:
-    """List the other nodes, and whether you have pinned their present keys."""
+    """List the other nodes, and which you have pinned."""
     from party_node import membership
 
     standings = membership.standings(Home(folder))
@@ -119,7 +119,7 @@ def peers(folder: Folder = FOLDER) -> None:
 
 @app.command()
 def pin(name: str, fingerprint: str, folder: Folder = FOLDER) -> None:
-    """Accept a peer, by the fingerprint that its custodian gave you."""
+    """Accept a peer, by the fingerprint that it gave you."""
     from party_node import membership
 
     membership.pin(Home(folder), name, fingerprint)
