@@ -96,10 +96,7 @@ class ResultSet(Output[shapes.ResultSet], Mapping[str, Result]):
 
     @property
     def comparison(self) -> Comparison:
-        if self._data["comparison"] is None:
-            reasons = " ".join(notice["message"] for notice in self._data["warnings"])
-            raise ModelError("not-comparable", reasons or "There is only one model, so nothing to compare.")
-        return Comparison(self._data["comparison"])
+        return Comparison(tables.set_comparison(self._data))
 
     def summary(self) -> str:
         return summary.set_summary(self._data)
@@ -114,7 +111,7 @@ class ResultSet(Output[shapes.ResultSet], Mapping[str, Result]):
         return len(self._data["results"])
 
     def _table(self, name: str) -> Table:
-        return self.comparison._table(name) if name == Comparison.main_table else tables.set_table(self._data, name)
+        return tables.set_table(self._data, name)
 
     def _fragment(self) -> "Markup":
         from reporting.html import set_fragment

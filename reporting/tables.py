@@ -83,11 +83,20 @@ def table_names(result: Result) -> list[str]:
 
 
 def set_table(results: ResultSet, name: str = "parameters") -> Table:
-    """One table of every model, stacked."""
+    """One table of every model, stacked; or `comparison`."""
+    if name == "comparison":
+        table = comparison_table(set_comparison(results))
+        return replace(table, warnings=[*table.warnings, *set_warnings(results)])
     tables = {model: result_table(result, name) for model, result in results["results"].items()}
     rows = [{"model": model, **row} for model, table in tables.items() for row in table.rows]
     title, columns = LAYOUTS[name]
     return Table(title, ("model", *columns), rows, set_warnings(results))
+
+
+def set_comparison(results: ResultSet) -> Comparison:
+    if results["comparison"] is None:
+        raise ModelError("not-comparable", " ".join(notice["message"] for notice in results["warnings"]))
+    return results["comparison"]
 
 
 def set_warnings(results: ResultSet) -> list[Notice]:

@@ -17,6 +17,7 @@ from fedsem.client import Client
 from fedsem.results import Result, ResultSet
 from reporting.summary import table_text
 from reporting.tables import Table
+from reporting.wording import counted
 
 Job = Annotated[str, typer.Argument(help="The job's id.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -56,7 +57,7 @@ def rehearse(
     showing.check([model, *files, *(also or ())], several=bool(also) or "invariance" in options)
     models, keys = read_models(model, also), [None if name in ("", "-") else name for name in listed(key or ())]
     read_options(options)  # a slip should not wait for the nodes to start
-    note(f"Starting a coordinator and a node for each of {len(files)} files")
+    note(f"Starting a coordinator and {counted(len(files), 'node')}")
     with fedsem.rehearsal(files, keys[0] if len(keys) == 1 else keys or None) as client, live_progress() as progress:
         outcome = client.fit(models, mode=mode, progress=progress, **options)
     showing.show(outcome)

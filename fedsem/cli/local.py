@@ -1,6 +1,5 @@
 """The commands that need no federation."""
 
-import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -77,7 +76,9 @@ def simulate(
         raise typer.BadParameter(f"{key} is a variable of the model", param_hint="--key")
     rows = rows.with_row_index(key, 1) if key else rows
     if output is None:
-        rows.write_csv(sys.stdout)
+        # Through Python's own stream, on which a closed pipe ends the command quietly.
+        for number, part in enumerate(rows.iter_slices()):
+            print(part.write_csv(include_header=number == 0), end="")
     else:
         (rows.write_parquet if output.suffix == ".parquet" else rows.write_csv)(output)
         note(f"Wrote {output}")

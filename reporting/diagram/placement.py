@@ -65,9 +65,11 @@ def _column(stages: list[str], indicators: Indicators, radii: dict[str, float], 
 def _ranked(figure: Figure, indicators: Indicators, radii: dict[str, float], gap: float) -> dict[str, complex]:
     number = {name: index for index, name in enumerate(radii)}
     graph = AGraph(directed=True, rankdir="LR", splines="none", nodesep=0.2, ranksep=1.7, nslimit=4, mclimit=0.5)
+    caused = {arrow.head for arrow in figure.paths}
     graph.node_attr.update(shape="box", fixedsize="true", label="")
     for each in figure.variables:
-        room = gap - 14 if each.name in indicators else 64 if each.latent else 110
+        # Around a variable that is caused go its residual, its intercept and the paths that pass it by.
+        room = gap - 14 if each.name in indicators else 110 if each.name in caused and not each.latent else 60
         graph.add_node(number[each.name], width=radii[each.name] / 36, height=(2 * radii[each.name] + room) / 72)
     outer = _outer(figure, indicators)
     links = [

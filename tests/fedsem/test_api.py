@@ -70,6 +70,13 @@ def test_several_models_are_compared_as_separate_fits_are(people):
     assert results.to_polars()["model"].unique(maintain_order=True).to_list() == ["partial", "full"]
 
 
+def test_models_of_different_variables_are_fitted_but_not_compared(people):
+    results = fedsem.fit({"factor": FULL, "path": "y ~ x"}, people)
+    assert results.converged
+    assert "different-variables" in results.summary()
+    assert code_of(results.to_csv, "comparison") == "not-comparable"
+
+
 def test_only_results_are_compared(result):
     assert code_of(fedsem.compare, result, "full.json") == "not-a-result"
 

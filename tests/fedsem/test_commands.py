@@ -4,6 +4,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 
 import fedsem
@@ -58,6 +59,12 @@ def test_flags_are_the_python_options(run, people):
     groups = {"group": "area", "group_order": ["urban", "rural, remote"], "group_equal": ["loadings", "intercepts"]}
     wanted = fedsem.fit(FULL, people, fixed_x=False, std_lv=True, **groups).to_dict()
     assert (printed["options"], printed["fit"]) == (wanted["options"], pytest.approx(wanted["fit"]))
+
+
+def test_simulated_rows_are_printed_as_one_table(run):
+    printed = pl.read_csv(run("simulate", "y ~ 0.5*x", "-n", 25_000, "--seed", 3, "--key", "id").out.encode())
+    assert printed.drop("id").equals(fedsem.simulate("y ~ 0.5*x", 25_000, 3))
+    assert printed["id"].n_unique() == 25_000
 
 
 def test_a_model_may_come_from_standard_input():

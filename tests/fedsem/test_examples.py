@@ -24,7 +24,9 @@ def test_mediation_is_partial():
     results = run("mediation")
     assert max(pvalues(results)[name] for name in ("full", "common cause")) < 0.001
     indirect = results["partial"].parameter("indirect")
-    assert indirect["mc_lower"] < 0.5 * 0.45 < indirect["mc_upper"]
+    assert recovers(indirect, 0.5 * 0.45)
+    for side in ("lower", "upper"):  # in a sample this large, the product is nearly normal
+        assert indirect[f"mc_{side}"] == pytest.approx(indirect[f"ci_{side}"], abs=0.2 * indirect["se"])
 
 
 def test_invariance_fails_only_for_one_intercept():
