@@ -1,0 +1,77 @@
+"""What the benchmarks share: workloads, peers and a clock."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+WORKLOADS = Path(os.environ.get("WORKLOADS", Path(__file__).parents[2] / "shared" / "workloads"))
+"""The folder with make.py and the peers' scripts."""
+RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
+PEER_PYTHON = os.environ.get("PEER_PYTHON", sys.executable)
+PEER_SECONDS = 240
+
+
+@dataclass(frozen=True)
+class Workload:
+    folder: Path
+
+    @classmethod
+    def make(cls, name: str, folder: Path, seed: int, rows: int | None = None) -> "Workload":
+        size = ["--rows", str(rows)] if rows else []
+        subprocess.run([sys.executable, WORKLOADS / "make.py", name, folder, "--seed", str(seed), *size], check=True)
+        return cls(folder)
+
+    @property
+    def model(self) -> str:
+        return (self.folder / "model.lav").read_text()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return json.loads((self.folder / "options.json").read_text())
+
+    @property
+    def pooled(self) -> Path:
+        return self.folder / "pooled.parquet"
+
+    def parties(self, layout: str) -> tuple[list[Path], str | None]:
+        """The files, and their key."""
+        return sorted((self.folder / layout).iterdir()), None if layout == "horizontal" else "id"
+
+    def peer(self, name: str, runs: int) -> tuple[float, float] | None:
+        """A peer's median seconds and its chi-square, or None if it takes too long."""
+        command = {
+            "lavaan": [RSCRIPT, "lavaan.R"],
+            "OpenMx": [RSCRIPT, "openmx.R"],
+            "semopy": [PEER_PYTHON, "semopy_fit.py"],
+        }[name]
+        try:
+            done = subprocess.run(
+                [*command, self.folder, str(runs)],
+                cwd=WORKLOADS / "peers",
+                capture_output=True,
+                check=True,
+                timeout=PEER_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return None
+        seconds, chisq = done.stdout.split()[-2:]
+        return float(seconds), float(chisq.replace(b"NA", b"nan"))
+
+
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    outcome = call()
+    return time.perf_counter() - start, outcome
+
+
+def median_seconds(call: Callable[[], Any], runs: int) -> tuple[float, Any]:
+    """The median time, and the last outcome."""
+    times, outcomes = zip(*(timed(call) for _ in range(runs)), strict=True)
+    return statistics.median(times), outcomes[-1]

@@ -1,0 +1,108 @@
+"""Time fedsem and its peers on the standard workloads, in one run: python -m benchmarks.workloads [NAME ...]."""
+
+import argparse
+import statistics
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+import fedsem
+from benchmarks.plot import ratio_plot
+from benchmarks.timing import Workload, median_seconds, timed
+
+LAYOUTS = ("horizontal", "vertical", "mixed")
+MODES = ("ring", "trusted")
+
+
+@dataclass(frozen=True)
+class Goal:
+    pooled: float
+    """Of the fastest peer's time."""
+    federated: float
+    """Of lavaan's time, in the worst layout and mode."""
+    peers: tuple[str, ...] = ("lavaan", "semopy", "OpenMx")
+    """Those that can fit it within minutes."""
+    peer_runs: int = 5
+    horizontal: float | None = None
+
+
+GOALS = {
+    "small": Goal(0.5, 2),
+    "paper": Goal(0.33, 1, ("lavaan",)),
+    "survey": Goal(0.2, 0.5),
+    "wide": Goal(0.2, 0.25, ("lavaan", "semopy"), 1),
+    "incomplete": Goal(0.1, 0.33, ("lavaan",), 1),
+    "registry": Goal(0.2, 0.2, peer_runs=1, horizontal=0.05),
+}
+
+
+def first_job(workload: Workload, layout: str, mode: str, chisq: float) -> tuple[float, int]:
+    """Seconds and bytes for the first job of a new federation, so that nothing of it has been seen before."""
+    files, key = workload.parties(layout)
+    model, options = workload.model, workload.options
+    with fedsem.rehearsal(files, key=key) as client:
+        seconds, result = timed(lambda: client.fit(model, mode=mode, **options).to_dict())
+    if abs(result["fit"]["chisq"] - chisq) > 1e-4 + 1e-7 * result["fit"]["ntotal"]:
+        raise SystemExit(f"{layout}, {mode}: chi-square {result['fit']['chisq']}, pooled {chisq}")
+    return seconds, result["federation"]["bytes"]
+
+
+def verdict(ratio: float, goal: float) -> str:
+    return f"{ratio:.3f} ({goal}{'' if ratio <= goal else ', MISSED'})"
+
+
+def measure(name: str, workload: Workload, runs: int) -> tuple[str, str, dict[str, float]]:
+    """A row of the ratio table, a row of the seconds table, and the ratios to lavaan for the plot."""
+    goal, frame, model, options = GOALS[name], pl.read_parquet(workload.pooled), workload.model, workload.options
+    pooled, result = median_seconds(lambda: fedsem.fit(model, frame, **options).to_dict(), 5)
+    chisq = result["fit"]["chisq"]
+    peers = {peer: found for peer in goal.peers if (found := workload.peer(peer, goal.peer_runs))}
+    lavaan, lavaan_chisq = peers["lavaan"]
+    if abs(chisq - lavaan_chisq) > 0.01 + 1e-5 * chisq:
+        raise SystemExit(f"{name}: chi-square {chisq}, lavaan {lavaan_chisq}")
+    jobs = {
+        (layout, mode): [first_job(workload, layout, mode, chisq) for _ in range(runs)]
+        for layout in LAYOUTS
+        for mode in MODES
+    }
+    times = {place: statistics.median(seconds for seconds, _ in found) for place, found in jobs.items()}
+    slower = {layout: max(times[layout, mode] for mode in MODES) for layout in LAYOUTS}
+    federated = verdict(max(slower.values()) / lavaan, goal.federated)
+    if goal.horizontal:
+        federated += f"; horizontal {verdict(slower['horizontal'] / lavaan, goal.horizontal)}"
+    fastest = min(seconds for seconds, _ in peers.values())
+    cells = [f"{peers[peer][0]:.3g}" if peer in peers else "–" for peer in Goal.peers]
+    cells += [f"{seconds:.3g}" for seconds in (pooled, *slower.values())]
+    return (
+        f"| `{name}` | {verdict(pooled / fastest, goal.pooled)} | {federated} |",
+        f"| `{name}` | {' | '.join(cells)} | {jobs['vertical', 'ring'][0][1] / 1e6:.3g} |",
+        {"pooled": pooled / lavaan} | {layout: seconds / lavaan for layout, seconds in slower.items()},
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(GOALS))
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--runs", type=int, default=3, help="federations for each layout and mode")
+    parser.add_argument("--plot", type=Path, help="write the ratios to lavaan here, as SVG")
+    args = parser.parse_args()
+    print(
+        "| workload | pooled ÷ fastest peer (goal) | federated ÷ pooled lavaan, worst case (goal) |\n| --- | --- | --- |"
+    )
+    seconds, ratios = [], {}
+    for name in args.names:
+        with tempfile.TemporaryDirectory() as folder:
+            row, more, ratios[name] = measure(name, Workload.make(name, Path(folder), args.seed), args.runs)
+        print(row, flush=True)
+        seconds.append(more)
+    print("\n| seconds | lavaan | semopy | OpenMx | pooled | horizontal | vertical | mixed | MB sent, vertical |")
+    print("| --- " * 9 + "|", *seconds, sep="\n")
+    if args.plot:
+        ratio_plot(ratios, args.plot)
+
+
+if __name__ == "__main__":
+    main()

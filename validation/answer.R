@@ -1,0 +1,40 @@
+# lavaan's answer to each case: Rscript answer.R NAME.json ... reads NAME.csv too, and writes NAME.lavaan.json.
+suppressMessages({library(lavaan); library(jsonlite)})
+
+placed <- function(rows, fit) {
+  block <- if (is.null(rows$block)) rep(1, nrow(rows)) else replace(rows$block, rows$block == 0, NA)
+  labels <- lavInspect(fit, "group.label")
+  rows$group <- if (length(labels) > 1) labels[block] else rep(NA, nrow(rows))
+  rows$level <- if (lavInspect(fit, "nlevels") > 1) c("within", "between")[block] else rep(NA, nrow(rows))
+  setNames(rows, chartr(".", "_", names(rows)))
+}
+
+answer <- function(case, data) {
+  given <- case$options[setdiff(names(case$options), c("preset", "modification_indices"))]
+  names(given) <- chartr("_", ".", sub("group_order", "group_label", names(given)))
+  # fedsem never switches a marker, and converges the saturated model fully.
+  given <- c(given, list(model = case$model, data = data, bad.marker.crit = 0, em.h1.args = list(tol = 1e-9)))
+  fit <- do.call(if (is.null(case$options$preset)) "sem" else case$options$preset, given)
+  if (!lavInspect(fit, "converged")) stop("did not converge")
+  measures <- fitMeasures(fit)
+  list(
+    fit = setNames(as.list(unclass(measures)), chartr(".", "_", names(measures))),
+    parameters = placed(parameterEstimates(fit, standardized = TRUE), fit),
+    modification_indices = if (isTRUE(case$options$modification_indices)) {
+      tryCatch(placed(modindices(fit, minimum.value = 2), fit), error = function(error) NULL)
+    }
+  )
+}
+
+for (path in commandArgs(TRUE)) {
+  warnings <- character()
+  found <- withCallingHandlers(
+    tryCatch(answer(fromJSON(path), read.csv(sub("json$", "csv", path))), error = function(e) list(error = e$message)),
+    warning = function(w) {
+      warnings <<- c(warnings, gsub("\\s+", " ", w$message))
+      invokeRestart("muffleWarning")
+    }
+  )
+  write_json(c(found, list(warnings = I(warnings))), sub("json$", "lavaan.json", path),
+             auto_unbox = TRUE, digits = I(12), na = "null", null = "null")
+}

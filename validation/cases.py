@@ -1,0 +1,227 @@
+"""Seeded random models, each with data that it fits fairly well."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from estimation.arrays import Floats
+
+
+@dataclass
+class Case:
+    rng: np.random.Generator
+    rows: int
+    lines: list[str] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    labels: list[str] = field(default_factory=list)
+
+    @property
+    def model(self) -> str:
+        return "\n".join(self.lines)
+
+    @property
+    def frame(self) -> pl.DataFrame:
+        return pl.DataFrame(self.columns).fill_nan(None)
+
+    def chance(self, probability: float) -> bool:
+        return bool(self.rng.random() < probability)
+
+    def noise(self, spread: float = 1) -> Floats:
+        """A little skewed, so that the robust estimators have something to correct."""
+        return spread * (self.rng.gamma(12, size=self.rows) - 12) / np.sqrt(12)
+
+    def term(self, name: str, true: float) -> str:
+        """A predictor or indicator: plain, fixed, labelled, or tied to an earlier label."""
+        draw = self.rng.random()
+        if draw < 0.08:
+            return f"{true:.2f}*{name}"
+        if draw < 0.14 and self.labels:
+            return f"{self.labels[-1]}*{name}"
+        if draw < 0.3:
+            self.labels.append(f"p{len(self.labels) + 1}")
+            return f"{self.labels[-1]}*{name}"
+        return name
+
+    def regress(self, outcome: str, predictors: dict[str, Floats]) -> Floats:
+        slopes = self.rng.uniform(0.25, 0.6, len(predictors))
+        self.lines.append(f"{outcome} ~ " + " + ".join(map(self.term, predictors, slopes)))
+        return slopes @ np.array(list(predictors.values())) + self.noise(0.8)
+
+    def measure(self, factor: str, scores: Floats, count: int) -> list[str]:
+        names = [f"{factor}_{item + 1}" for item in range(count)]
+        loadings = [1, *self.rng.uniform(0.7, 1.2, count - 1)]
+        for name, loading in zip(names, loadings, strict=True):
+            self.columns[name] = self.rng.normal() + loading * scores + self.noise(0.7)
+        self.lines.append(f"{factor} =~ " + " + ".join([names[0], *map(self.term, names[1:], loadings[1:])]))
+        return names
+
+    def covariates(self, count: int) -> dict[str, Floats]:
+        common = self.noise(0.5)
+        made = {f"x{number + 1}": self.rng.normal() + common + self.noise() for number in range(count)}
+        self.columns |= made
+        return made
+
+    def some(self, pool: dict[str, Floats]) -> dict[str, Floats]:
+        return {
+            str(name): pool[name]
+            for name in self.rng.choice(list(pool), self.rng.integers(1, min(len(pool), 3) + 1), False)
+        }
+
+
+def path(case: Case) -> None:
+    pool = case.covariates(int(case.rng.integers(1, 4)))
+    for number in range(case.rng.integers(2, 6)):
+        name = f"y{number + 1}"
+        pool[name] = case.columns[name] = case.regress(name, case.some(pool))
+    extras = ["y1 ~ 1", "y2 ~~ 0.7*y2", "x1 ~~ x1", "x1 ~ 1", "y1 ~~ v*y1\ny2 ~~ v*y2"]
+    if case.chance(0.35) and (extra := str(case.rng.choice(extras))).split()[0] in case.model:
+        case.lines.append(extra)
+
+
+def factor(case: Case) -> None:
+    common, items = case.noise(), {}
+    for number in range(case.rng.integers(1, 5)):
+        name = f"f{number + 1}"
+        items[name] = case.measure(name, 0.7 * common + case.noise(0.7), int(case.rng.integers(3, 6)))
+    if len(items) > 1 and case.chance(0.3):
+        case.lines.append(f"f1 =~ {items['f2'][-1]}")
+    if len(items) > 1 and case.chance(0.3):
+        case.lines.append(f"{items['f1'][1]} ~~ {items['f2'][1]}")
+    if len(items) > 2 and case.chance(0.4):
+        case.lines.append("g =~ " + " + ".join(items))
+    elif len(items) > 1 and case.chance(0.15):
+        case.lines.append("f1 ~~ 0*f2")
+    case.options |= {"preset": "cfa", "std_lv": case.chance(0.3)}
+    if not case.options["std_lv"] and "g =~" not in case.model and case.chance(0.15):
+        case.lines[0] = case.lines[0].replace("=~ ", "=~ NA*")
+        case.lines.append("f1 ~~ 1*f1")
+
+
+def structural(case: Case) -> None:
+    pool = case.covariates(int(case.rng.integers(0, 3)))
+    for number in range(case.rng.integers(2, 5)):
+        name = f"f{number + 1}"
+        pool[name] = case.regress(name, case.some(pool)) if pool and (number or case.chance(0.6)) else case.noise()
+        case.measure(name, pool[name], 1 if number and case.chance(0.15) else int(case.rng.integers(3, 5)))
+    for number in range(case.rng.integers(0, 3)):
+        case.columns[f"y{number + 1}"] = case.regress(f"y{number + 1}", case.some(pool))
+    case.options["std_lv"] = case.chance(0.15)
+
+
+def growth(case: Case) -> None:
+    pool, waves = case.covariates(int(case.rng.integers(0, 3))), range(case.rng.integers(4, 7))
+    level, slope = (case.regress(name, pool) if pool else case.noise() for name in "is")
+    for wave in waves:
+        case.columns[f"t{wave}"] = 2 + level + wave * (0.5 + slope) + case.noise(0.9)
+    free_last = case.chance(0.3)
+    case.lines.append("i =~ " + " + ".join(f"1*t{wave}" for wave in waves))
+    case.lines.append("s =~ " + " + ".join(f"t{w}" if free_last and w == waves[-1] else f"{w}*t{w}" for w in waves))
+    if case.chance(0.3):
+        case.lines += [f"t{wave} ~~ e*t{wave}" for wave in waves]
+    if case.chance(0.2):
+        case.columns["outcome"] = case.regress("outcome", {"i": level, "s": slope})
+        case.lines.append("outcome ~ 1")
+    case.options["preset"] = "growth"
+
+
+def add_groups(case: Case) -> None:
+    case.columns["group"] = case.rng.choice(["a", "b", "c"][: case.rng.integers(2, 4)], case.rows)
+    case.options |= {"group": "group", "group_order": sorted(set(case.columns["group"].tolist()))}
+    kinds = [
+        "loadings",
+        "intercepts",
+        "residuals",
+        "residual.covariances",
+        "regressions",
+        "lv.variances",
+        "lv.covariances",
+        "means",
+    ]
+    equal = [
+        kind
+        for kind, share in zip(kinds, (0.6, 0.4, 0.2, 0.15, 0.3, 0.15, 0.15, 0.15), strict=True)
+        if case.chance(share)
+    ]
+    if equal:
+        case.options["group_equal"] = equal
+    if "intercepts" in equal and "f1_3" in case.columns and case.chance(0.4):
+        case.options["group_partial"] = ["f1_3~1"]
+
+
+def single_level(case: Case) -> None:
+    [path, factor, structural, growth][case.rng.integers(4)](case)
+    if len(case.labels) > 1:
+        case.lines.append(
+            str(
+                case.rng.choice(
+                    ["d := p1*p2", "d := p1 - p2^2\ne2 := exp(d)/2", "p1 == 0.9*p2", "p1 < p2"],
+                    p=[0.5, 0.3, 0.12, 0.08],
+                )
+            )
+        )
+    if case.chance(0.35):
+        add_groups(case)
+    if case.chance(0.25):
+        case.options["fixed_x"] = False
+    if case.chance(0.25):
+        case.options["meanstructure"] = True
+
+
+def complete(case: Case) -> None:
+    single_level(case)
+    estimator = str(case.rng.choice(["ML", "GLS", "WLS", "MLM", "MLR", "cluster"], p=[0.6, 0.08, 0.06, 0.1, 0.1, 0.06]))
+    if estimator == "cluster":
+        case.columns["cluster"] = case.rng.integers(0, case.rows // 5, case.rows)
+        case.options["cluster"] = "cluster"
+    elif estimator == "ML":
+        case.options |= {"information": "observed"} if case.chance(0.2) else {"modification_indices": True}
+    elif estimator != "WLS" or len(case.columns) < 10:
+        case.options["estimator"] = estimator
+
+
+def incomplete(case: Case) -> None:
+    single_level(case)
+    case.options.pop("meanstructure", None)
+    for name, values in case.columns.items():
+        if name != "group":
+            case.columns[name] = np.where(case.rng.random(case.rows) < case.rng.uniform(0, 0.25), np.nan, values)
+    case.options |= {"missing": "fiml"} | ({"estimator": "MLR"} if case.chance(0.2) else {"modification_indices": True})
+
+
+def two_level(case: Case) -> None:
+    low, high = [(2, 8), (2, 8), (1, 5), (5, 25)][case.rng.integers(4)]
+    between = Case(case.rng, int(case.rng.integers(100, 220)), ["level: 2"])
+    cluster = case.rng.permutation(np.repeat(np.arange(between.rows), case.rng.integers(low, high + 1, between.rows)))
+    case.rows, case.lines = len(cluster), ["level: 1"]
+    own = case.covariates(int(case.rng.integers(0, 3)))
+    shared = {f"w{number + 1}": between.noise() for number in range(case.rng.integers(0, 3))}
+    between.columns |= shared
+    if case.chance(0.7):
+        count = int(case.rng.integers(3, 5))
+        for level, pool in ((case, own), (between, shared)):
+            level.measure("f", level.regress("f", pool) if pool else level.noise(), count)
+    else:
+        for level, pool in ((case, own), (between, shared)):
+            level.columns["m"] = level.regress("m", pool) if pool else level.noise()
+            level.columns["y"] = level.regress("y", {"m": level.columns["m"]})
+    if case.chance(0.3):
+        between.columns["z"] = between.noise()
+        between.lines.append(f"z ~ {'f' if 'f =~' in case.model else 'y'}")
+    for name, values in between.columns.items():
+        case.columns[name] = case.columns.get(name, 0) + values[cluster]
+    case.lines += between.lines
+    case.columns["cluster"], case.options["cluster"] = cluster, "cluster"
+
+
+FAMILIES: dict[str, Callable[[Case], None]] = {"complete": complete, "incomplete": incomplete, "two-level": two_level}
+
+
+def make_case(family: str, seed: int) -> Case:
+    rng = np.random.default_rng([list(FAMILIES).index(family), seed])
+    case = Case(rng, int(rng.integers(300, 900)))
+    FAMILIES[family](case)
+    return case
