@@ -85,7 +85,8 @@ class _Router:
         """A variance or an intercept goes on the side of its variable that faces away from the paths."""
         shape, spokes = self._shapes[arrow.head], self._spokes[arrow.head]
         draw = _intercept if arrow.kind == "intercept" else _loop
-        away = _unit(0.01 - sum(spoke for spoke, other in spokes if other.kind in ("loading", "regression")))
+        paths = [spoke for spoke, other in spokes if other.kind in ("loading", "regression")]
+        away = _unit(0.1j - sum(paths)) if paths else 1  # upwards where the paths balance
         away = _unit(away.real) if abs(away.real) > 0.6 else away
 
         def cost(direction: complex) -> float:
