@@ -59,7 +59,6 @@ def ask_opening(index: int, group: Group, two_level: bool, once: bool) -> Task[O
 def single_level(window: Window, opening: Opening, names: Sequence[str]) -> GroupData:
     strata, spread, chosen = window.group.strata, window.group.spread, window.chosen
     where = "" if window.group.label is None else f" in group {window.group.label}"
-    _require_variation(names, np.nan_to_num(spread.variance[chosen]) * (spread.count[chosen] > 0), where)
     mean, squares, known, noise = spread.mean[chosen], np.zeros((len(chosen),) * 2), None, 0.0
     if opening.scatter is not None:
         known = Sample.of(strata.count[strata.observed.all(axis=1)].sum(), window.narrow(opening.scatter))
@@ -90,7 +89,8 @@ def two_level(window: Window, opening: Opening, table: ParameterTable) -> GroupD
     noise = max(scatter.noise, of_means.noise, opening.deviations.noise)
 
     at_both, only_within, only_between = is_personal & is_between, ~is_between, ~is_personal
-    _require_variation(_those(names, at_both), pooled.diagonal()[at_both] - 10 * noise, " within every cluster")
+    for name in _those(names, at_both & (pooled.diagonal() < 1e-12 + 10 * noise)):
+        raise DataError("constant-variable", f"{name} does not vary within clusters. Name it only at level 2.", name)
     for chosen, matrix, count, units, where in (
         (at_both, pooled, people - clusters + 1, "rows", " within clusters"),
         (is_personal, rows.covariance, people, "rows", ""),
@@ -126,12 +126,6 @@ def _mended(covariance: Floats, exact: Bools) -> Floats:
     whiten = np.linalg.inv(np.linalg.cholesky(anchor))
     least = np.linalg.eigvalsh(whiten @ covariance @ whiten.T)[0]
     return covariance if least > 1e-3 else anchor + (covariance - anchor) * 0.97 / (1 - least)
-
-
-def _require_variation(names: Sequence[str], variance: Floats, where: str) -> None:
-    for name in _those(names, variance < 1e-13):
-        message = f"{name} is constant or wholly missing{where}, so the model cannot use it there."
-        raise DataError("constant-variable", message, name)
 
 
 def _require_full_rank(names: list[str], covariance: Floats, noise: float, count: int, units: str, where: str) -> None:

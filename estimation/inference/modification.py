@@ -38,7 +38,7 @@ def _test(rows: list[Row], estimates: Estimates, setting: Setting, inverse: Floa
     slope, own = height.slopes[part.block.group], height.jacobians[part.block.group]
     cells = Cells.of(rows, part.block)
     directions = _directions(estimates, block, cells)
-    shared, alone = _information(slope, own.directions, directions, setting.is_fixed_x(block) & (not table.two_level))
+    shared, alone = _information(slope, own.directions, directions, setting.is_fixed_x(block))
     remaining = alone - np.einsum("aq,aq->a", shared @ inverse[np.ix_(own.parameter, own.parameter)], shared)
     score = Jacobian(directions, cells.row).along(slope.gradient)
     # Under least squares, lavaan takes the score over N − G rows and the information over N.
@@ -53,7 +53,7 @@ def _test(rows: list[Row], estimates: Estimates, setting: Setting, inverse: Floa
 def _information(slope: Slope, own: Directions, new: Directions, is_x: Bools) -> tuple[Floats, Floats]:
     """Between each new direction and the model's own, and in each new one alone.
 
-    As in lavaan at one level, a path into a fixed x gets no information from the moments of the x themselves.
+    As in lavaan, a path into a fixed x gets no information from the moments of the x themselves.
     """
     touches = np.flatnonzero(new.left[:, is_x].any(axis=1))
     left, right, mean = (vectors[touches] * is_x for vectors in (new.left, new.right, new.mean))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -28,9 +28,12 @@ class Diagnosis:
     def of(cls, table: ParameterTable) -> "Diagnosis":
         """By the rank of the moments' Jacobian at a random point, which is its rank almost everywhere."""
         structure = Structure.of(table, np.ones(len(table.variables)))
-        constraints = Constraints(structure)
+        equalities = tuple(each for each in table.comparisons if each.op == "==")
+        if len(equalities) < len(table.comparisons):
+            _random_point(Constraints(structure))  # only to see that there is one: it may be on a bound, so not typical
+        constraints = Constraints(replace(structure, table=replace(table, comparisons=equalities)))
         free = _random_point(constraints)
-        normals = constraints.at(free)[1][constraints.is_equality]
+        normals = constraints.at(free)[1]
         products, factor = equilibrate(_jacobian_products(structure, free))
         held = unit_rows(normals * factor)
         at_fault = involved(null_space(products + held.T @ held, 1e-12))

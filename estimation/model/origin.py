@@ -132,6 +132,6 @@ class Shift:
         structure = self.movable.structure
         part = structure.parts[block]
         changes = np.zeros((*structure.offset.shape, len(part.scale)))
-        is_counted = ~np.isin(part.block.observed, () if part.block.level else part.block.fixed_x)
+        is_counted = ~np.isin(part.block.observed, part.block.fixed_x)
         changes[part.block.group, part.place] = self.rams[block].reach[: len(part.place)] * is_counted[:, None]
         return np.linalg.norm(self.movable.missed(self.rams, changes.reshape(-1, len(part.scale))), axis=0) < 1e-10

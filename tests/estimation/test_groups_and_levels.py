@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from pytest import approx
+
+from estimation.errors import FedsemError
+from estimation.options import Options
+from estimation.study import Study
+from tests.estimation.support import CASES, column, draw, fit, fit_counting, load, row, take, warnings
+
+FACTOR = "f =~ q1 + q2 + q3 + q4"
+TWO_LEVEL = "level: 1\nw =~ y1 + y2 + y3 + y4\nlevel: 2\nb =~ y1 + y2 + y3 + y4"
+
+
+def test_groups_are_sorted_or_declared_whatever_the_row_order():
+    columns = load("people.csv")
+    plain, reversed_rows = (fit(FACTOR, take(columns, slice(None, None, way)), group="site") for way in (1, -1))
+    assert [block["group"] for block in plain["blocks"]] == ["north", "south", "west"]
+    assert column(reversed_rows, "est") == approx(column(plain, "est"))
+    declared = fit(FACTOR, columns, group="site", group_order=["west", "north"])
+    assert [block["group"] for block in declared["blocks"]] == ["west", "north"]
+    assert row(declared, "f =~ q2", "west")["est"] == approx(row(plain, "f =~ q2", "west")["est"])
+
+
+def test_one_label_ties_the_groups_and_says_so():
+    result = fit("f =~ q1 + k*q2 + q3", load("people.csv"), group="sex")
+    assert row(result, "k", "f")["est"] == row(result, "k", "m")["est"]
+    assert ": k." in warnings(result)["label-ties-groups"]
+
+
+def test_a_variable_constant_in_one_group_is_named():
+    columns = load("people.csv")
+    with pytest.raises(FedsemError, match=r"q2 .* group 'm'"):
+        fit(FACTOR, columns | {"q2": np.where(columns["sex"] == "m", 1, columns["q2"])}, group="sex")
+
+
+def test_the_invariance_sequence_takes_one_round():
+    found, rounds = fit_counting(FACTOR, load("people.csv"), group="sex", invariance=True)
+    assert len(rounds) == 1
+    assert [(each["name"], each["against"], each["df_diff"]) for each in found["comparison"]["models"]] == [
+        ("configural", None, None),
+        ("metric", "configural", 3),
+        ("scalar", "metric", 3),
+        ("strict", "scalar", 4),
+    ]
+    alone = fit(FACTOR, load("people.csv"), group="sex", group_equal=["loadings", "intercepts"])
+    assert found["results"]["scalar"]["fit"] == approx(alone["fit"])
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({"group": "g", "group_equal": ["loadings"]}, "two-level-groups"),
+        ({"missing": "fiml"}, "two-level-fiml"),
+        ({"estimator": "MLR"}, "two-level-estimator"),
+    ],
+)
+def test_what_two_levels_cannot_go_with_is_refused_by_name(options, code):
+    with pytest.raises(FedsemError) as refusal:
+        Study(TWO_LEVEL, Options(cluster="school", **options))
+    assert refusal.value.code == code
+
+
+@pytest.mark.parametrize("name", ["two_level", "clustered_fiml"])
+def test_clusters_need_not_be_sorted(name):
+    case = CASES[name]
+    columns = load(case["data"])
+    shuffled = take(columns, np.random.default_rng(1).permutation(len(columns[case["options"]["cluster"]])))
+    one, other = (fit(case["model"], each, **case["options"]) for each in (columns, shuffled))
+    assert column(one, "se") == approx(column(other, "se"))
+    assert one["fit"] == approx(other["fit"])
+
+
+def test_the_intraclass_correlation_is_that_of_a_balanced_anova():
+    model = "level: 1\ny ~~ y\nlevel: 2\ny ~~ y"
+    columns = draw(model, 300, cluster_size=5)
+    by_cluster = columns["y"].reshape(-1, 5)
+    within = by_cluster.var(axis=1, ddof=1).mean()
+    between = by_cluster.mean(axis=1).var() - within / 5
+    assert fit(model, columns, cluster="cluster")["data"]["icc"] == approx({"y": between / (between + within)})
+
+
+@pytest.mark.parametrize("size", [2, 3, 8])
+def test_small_clusters_converge_and_keep_negative_variances(size):
+    population = TWO_LEVEL + "; y1 ~~ 0*y1; y2 ~~ 0*y2; y3 ~~ 0*y3; y4 ~~ 0*y4"
+    columns = draw(population, 100 * size, cluster_size=size)
+    result = fit(TWO_LEVEL, take(columns, np.arange(100 * size) % 7 > 0), cluster="cluster")
+    assert result["converged"]
+    assert result["fit"]["chisq"] < 15
+    assert "(between)" in warnings(result)["negative-variance"]
+    assert "between-not-positive-definite" in warnings(result)
+
+
+def test_a_variable_that_belongs_to_the_cluster_cannot_be_at_both_levels():
+    with pytest.raises(FedsemError, match="w1 does not vary within"):
+        fit("level: 1\ny1 ~ w1\nlevel: 2\ny1 ~ w1", load("pupils.csv"), cluster="school")
+
+
+def test_few_clusters_are_warned_of():
+    result = fit(TWO_LEVEL, draw(TWO_LEVEL, 240, cluster_size=20), cluster="cluster")
+    assert "12 clusters for the 12 parameters" in warnings(result)["few-clusters"]

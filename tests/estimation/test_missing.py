@@ -1,0 +1,61 @@
+import numpy as np
+from pytest import approx
+
+from tests.estimation.support import column, draw, fit, load, row, take, warnings
+
+FACTOR = "f =~ pre + q2 + q3 + q4 + post"
+
+
+def test_blank_rows_change_nothing_and_are_counted():
+    columns = draw(FACTOR, 200)
+    blanked = {name: np.where(np.arange(200) < 40, np.nan, values) for name, values in columns.items()}
+    result = fit(FACTOR, blanked, missing="fiml")
+    assert (result["data"]["rows_used"], result["data"]["rows_dropped"]) == (160, 40)
+    assert result["fit"] == approx(fit(FACTOR, take(columns, slice(40, None)), meanstructure=True)["fit"])
+
+
+def never_together():
+    columns, is_early = draw(FACTOR), np.arange(400) < 200
+    columns["pre"][~is_early] = columns["post"][is_early] = np.nan
+    return columns
+
+
+def test_a_pair_never_observed_together():
+    result = fit(FACTOR, never_together(), missing="fiml")
+    assert result["converged"]
+    assert (result["fit"]["df"], result["fit"]["baseline_df"]) == (4, 9)
+    assert "pre with post" in warnings(result)["never-observed-together"]
+    assert "1 fewer" in warnings(result)["never-observed-together"]
+    assert result["blocks"][0]["sample"]["covariance"][0][4] is None
+    assert result["data"]["groups"][0]["coverage"][0] == [0.5, 0.5, 0.5, 0.5, 0]
+    assert result["data"]["groups"][0]["patterns"] == 2
+
+
+def test_the_covariance_of_such_a_pair_is_not_presented_as_known():
+    plain, result = (fit(FACTOR + more, never_together(), missing="fiml") for more in ("", "; pre ~~ post"))
+    assert "pre ~~ post" in warnings(result)["singular-information"]
+    assert row(result, "pre ~~ post")["se"] is None
+    assert row(result, "f =~ q2")["se"] == approx(row(plain, "f =~ q2")["se"])
+    assert result["fit"]["chisq"] == approx(plain["fit"]["chisq"])
+
+
+def test_listwise_deletion_says_what_it_lost():
+    result = fit("f =~ q1 + q2 + q3", load("holes.csv"))
+    assert f"{result['data']['rows_dropped']} of 300" in warnings(result)["rows-dropped"]
+    assert "fiml" in warnings(result)["rows-dropped"]
+
+
+def test_with_fixed_x_only_rows_without_x_are_dropped():
+    columns = load("holes.csv")
+    assert fit("y ~ a", columns, missing="fiml")["data"]["rows_used"] == np.isfinite(columns["a"]).sum()
+
+
+def test_models_on_different_variables_share_their_answers():
+    models = {"one": "f =~ q1 + q2 + q3 + q4", "other": "g =~ q6 + q4 + q5 + y"}
+    found = fit(models, load("holes.csv"), missing="fiml", estimator="MLR")
+    assert found["comparison"] is None
+    assert "different-variables" in warnings(found)
+    for name, model in models.items():
+        alone = fit(model, load("holes.csv"), missing="fiml", estimator="MLR")
+        assert found["results"][name]["fit"] == approx(alone["fit"], abs=1e-6)
+        assert column(found["results"][name], "se") == approx(column(alone, "se"))
