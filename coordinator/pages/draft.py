@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count, repeat
 from typing import Self
 
 from pydantic import ValidationError
@@ -34,8 +34,9 @@ class Draft:
         def given(name: str) -> list[str]:
             return [str(value).replace("\r\n", "\n") for value in form.getlist(name)]
 
-        require_at_most(len(given("model")), MAX_MODELS, "models")
-        models = list(map(Model, map(str.strip, given("model_name")), given("model"))) or [Model("", "")]
+        texts = given("model") or [""]
+        require_at_most(len(texts), MAX_MODELS, "models")
+        models = list(map(Model, chain(map(str.strip, given("model_name")), repeat("")), texts))
         options = {control.name: _entries(control, given(control.name)) for control in CONTROLS}
         return cls(given("dataset"), models, str(form.get("mode", "ring")), options)
 

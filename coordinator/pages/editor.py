@@ -71,6 +71,7 @@ async def _editor(visit: Visit, draft: Draft, review: Review, status: int = 200)
         status,
         draft=draft,
         review=review,
+        refused=status != 200,
         datasets=datasets,
         sections=SECTIONS,
         nonce=secrets.token_hex(16),

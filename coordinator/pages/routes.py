@@ -7,8 +7,10 @@ from coordinator.pages.chain import ChainCheck
 from coordinator.pages.sessions import Sessions
 from coordinator.service import Service
 
+ROUTERS = [pages.router for pages in (assets, sign_in, catalog, editor, jobs, results, oversight)]
+
 
 def add_pages(app: FastAPI, service: Service) -> None:
     app.state.sessions, app.state.chain_check = Sessions(service.accounts), ChainCheck(service.audit)
-    for pages in (assets, sign_in, catalog, editor, jobs, results, oversight):
-        app.include_router(pages.router, include_in_schema=False)
+    for router in ROUTERS:
+        app.include_router(router, include_in_schema=False)

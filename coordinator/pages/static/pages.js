@@ -18,7 +18,7 @@ function checkWhileTyping(form) {
     while (stale) {
       stale = false;
       const request = { method: "POST", body: new URLSearchParams(new FormData(form)) };
-      const html = await fetch(form.dataset.check, request)
+      const html = await fetch(form.getAttribute("data-check"), request)
         .then((response) => (response.ok && !response.redirected ? response.text() : null))
         .catch(() => null);
       if (html === null) body.textContent = "No check: the coordinator is away, or you are signed out. Keep a copy of your model.";
@@ -52,6 +52,8 @@ function select(area, line, column) {
 // Long polls: 200 brings the part that changed, and 205 or a refusal means that the whole page has.
 async function follow() {
   for (let part; (part = document.querySelector("[data-follow]")); ) {
+    // A browser has few connections to one host, and tabs in the background would take them all.
+    while (document.hidden) await pause(TYPING_PAUSE);
     try {
       const response = await fetch(part.dataset.follow);
       if (response.status >= 429) await pause(RETRY_PAUSE);

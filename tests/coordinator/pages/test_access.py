@@ -1,0 +1,141 @@
+"""Every page for every kind of visitor, and the guards around sessions and forms."""
+
+import pytest
+
+from coordinator.pages import routes, sessions
+from coordinator.pages.guard import HEADERS
+from tests.coordinator.harness import MODEL
+from tests.coordinator.pages.support import Visitor, soup
+
+EVERYONE = {"nobody", "owner", "other", "admin"}
+PEOPLE, RESEARCHERS, OF_THE_JOB = {"owner", "other", "admin"}, {"owner", "other"}, {"owner", "admin"}
+
+PAGES = {
+    "GET /": EVERYONE,
+    "GET /sign-in": EVERYONE,
+    "GET /catalog": PEOPLE,
+    "GET /editor": RESEARCHERS,
+    "GET /editor?job={id}": {"owner"},
+    "POST /editor": RESEARCHERS,
+    "POST /editor/check": RESEARCHERS,
+    "POST /editor/submit": RESEARCHERS,
+    "GET /jobs": PEOPLE,
+    "GET /jobs/{id}": OF_THE_JOB,
+    "GET /jobs/{id}/progress": OF_THE_JOB,
+    "POST /jobs/{id}/cancel": OF_THE_JOB,
+    "GET /jobs/{id}/result.json": OF_THE_JOB,
+    "GET /jobs/{id}/result.csv": OF_THE_JOB,
+    "GET /jobs/{id}/report": OF_THE_JOB,
+    "GET /jobs/{id}/diagram": OF_THE_JOB,
+    "GET /compare?job={id}&job={second}": OF_THE_JOB,
+    "GET /admin/nodes": {"admin"},
+    "GET /admin/log": {"admin"},
+    "GET /admin/jobs/{id}": {"admin"},
+    "GET /admin/chain": {"admin"},
+    "POST /admin/chain": {"admin"},
+    "GET /admin/chain/progress": {"admin"},
+    "POST /sign-out": PEOPLE,
+}
+FORMS = ["/sign-in", *(page.split()[1] for page in PAGES if page.startswith("POST"))]
+
+
+def is_signed_out(response):
+    return response.status_code == 303 and response.headers["location"].startswith("/sign-in")
+
+
+def test_the_table_has_every_page():
+    served = {f"{min(route.methods)} {route.path}" for router in routes.ROUTERS for route in router.routes}
+    assert served == {page.partition("?")[0] for page in PAGES} | {"POST /sign-in", "GET /static/{name}"}
+
+
+def test_each_page_admits_exactly_its_visitors(server):
+    with server.site() as site:
+        owner, other = server.researcher(site.path), server.researcher(site.path)
+        job, second = (owner.submit(site, model=model) for model in (MODEL, "y ~ 0*x"))
+        owner.result(job), owner.result(second)
+        tokens = {"nobody": None, "owner": owner.token, "other": other.token, "admin": server.admin.token}
+        visitors = {who: Visitor(server, token) for who, token in tokens.items()}
+        assert job in visitors["owner"].get("/jobs").text and job in visitors["admin"].get("/jobs").text
+        assert job not in visitors["other"].get("/jobs").text
+        for page, admitted in PAGES.items():
+            method, path = page.format(id=job, second=second).split()
+            for who, visitor in visitors.items():
+                response = visitor.get(path) if method == "GET" else visitor.post(path, model=MODEL, dataset=site.path)
+                assert all(response.headers[name] == value for name, value in HEADERS.items())
+                if who in admitted:
+                    assert response.status_code < 400, (page, who)
+                    assert admitted is EVERYONE or path == "/sign-out" or not is_signed_out(response), (page, who)
+                elif who == "nobody":
+                    assert is_signed_out(response), page
+                else:
+                    expected = (404, "unknown-job") if who == "other" and "owner" in admitted else (403, "wrong-role")
+                    assert (response.status_code, soup(response).select_one(".alert code").text) == expected, page
+
+
+@pytest.mark.parametrize("path", FORMS)
+def test_a_form_from_elsewhere_is_refused(server, path):
+    token = server.admin.token if "admin" in path else server.researcher().token
+    visitor, stranger = Visitor(server, token), Visitor(server, token)
+    for forged in (
+        visitor.http.post(path, data={"token": token}),
+        visitor.post(path, token=token, form_token="é"),
+        visitor.post(path, token=token, form_token=stranger.form_token),
+        visitor.post(path, {"Sec-Fetch-Site": "same-site"}, token=token),
+        server.client().post(path, data={"token": token, "form_token": visitor.form_token}),
+    ):
+        assert (forged.status_code, soup(forged).select_one(".alert code").text) == (403, "stale-form")
+    assert visitor.get("/jobs").status_code == 200
+
+
+def test_only_a_persons_token_signs_in(server):
+    for token in ("", "fedsem_admin_guess", server.site().token):
+        visitor = Visitor(server)
+        assert visitor.post("/sign-in", token=token).status_code == 403
+        assert is_signed_out(visitor.get("/jobs"))
+
+
+def test_a_cookie_does_not_open_the_api(server):
+    assert Visitor(server, server.admin.token).get("/v1/admin/tokens").status_code == 401
+
+
+@pytest.mark.parametrize("action", ["revoke", "expire"])
+def test_a_session_ends_with_its_token(server, action):
+    researcher = server.researcher()
+    visitor = Visitor(server, researcher.token)
+    server.admin.ok("POST", f"/v1/admin/tokens/{researcher.id}/{action}")
+    assert is_signed_out(visitor.get("/jobs"))
+
+
+def test_a_cookie_is_worthless_before_signing_in_and_after_signing_out(server):
+    researcher, visitor = server.researcher(), Visitor(server)
+    before = visitor.http.cookies["fedsem"]
+    visitor.post("/sign-in", token=researcher.token)
+    during = visitor.http.cookies["fedsem"]
+    visitor.read_form("/jobs")
+    visitor.post("/sign-out")
+    for cookie in (before, during):
+        assert is_signed_out(server.client().get("/jobs", headers={"Cookie": f"fedsem={cookie}"}))
+    assert [entry["kind"] for entry in server.entries(researcher=researcher.name)][1:] == ["signed-in", "signed-out"]
+
+
+def test_one_session_too_many_ends_the_oldest(server):
+    token = server.researcher().token
+    visitors = [Visitor(server, token) for _ in range(sessions.SESSIONS_PER_TOKEN + 1)]
+    assert [visitor.get("/jobs").status_code for visitor in visitors[:2]] == [303, 200]
+
+
+@pytest.mark.parametrize("headers", [{}, {"X-Forwarded-Proto": "https"}, {"Host": "hub.example.org"}])
+def test_the_cookie_is_secure_except_over_plain_loopback(server, headers):
+    cookie, *attributes = server.client().get("/sign-in", headers=headers).headers["set-cookie"].split("; ")
+    assert set(attributes) == {"HttpOnly", "Path=/", "SameSite=lax"} | ({"Secure"} if headers else set())
+    assert cookie.startswith("__Host-") == bool(headers)
+
+
+def test_signing_in_leads_back_to_the_page_and_never_to_another_site(server):
+    token, visitor = server.researcher().token, Visitor(server)
+    form = soup(visitor.get(visitor.get("/jobs", state="done").headers["location"]))
+    wanted = form.find("input", {"name": "next"})["value"]
+    assert visitor.post("/sign-in", token=token, next=wanted).headers["location"] == "/jobs?state=done"
+    for elsewhere in ("//example.org", "/\\example.org", "https://example.org", "/\t/example.org", "/jobs\r\nA: b"):
+        assert Visitor(server).post("/sign-in", token=token, next=elsewhere).headers["location"] == "/"
+        assert visitor.get("/sign-in", next=elsewhere).headers["location"] == "/"

@@ -1,0 +1,141 @@
+"""A researcher's and an admin's whole work in a browser, on a coordinator and nodes that are real processes."""
+
+import json
+
+import polars as pl
+import pytest
+
+import fedsem
+from tests.coordinator.pages.support import download, expect, fits_a_phone, follow, press, submitted
+
+POPULATION = "f =~ 1*a + 0.8*b + 0.7*c + 0.9*d"
+FREE, TIED = "f =~ a + b + c + d", "f =~ a + k*b + k*c + d"
+
+
+@pytest.fixture(scope="module")
+def people():
+    rows = fedsem.simulate(POPULATION, 400, 1).with_row_index("id")
+    return rows.with_columns(sex=pl.Series(["f", "m"] * 200))
+
+
+@pytest.fixture(scope="module")
+def client(people, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sites")
+    people.select("id", "a", "b", "sex").write_csv(folder / "school.csv")
+    people.select("id", "c", "d").write_csv(folder / "clinic.csv")
+    with fedsem.rehearsal([folder / "school.csv", folder / "clinic.csv"], "id") as running:
+        yield running
+
+
+def test_a_researcher_goes_from_the_catalog_to_a_comparison(browse, client, people):
+    page = browse(client.url, client.token)
+    holders = page.locator(".matrix tbody tr", has=page.get_by_text("sex", exact=True)).locator("td")
+    expect(holders).to_have_text(["", "category"])
+    assert fits_a_phone(page)
+
+    follow(page, "New job")
+    model, check = page.get_by_label("Model", exact=True), page.locator("#check-body")
+    model.fill("# größe 🙂\nf =~ a + b c")
+    follow(page, "Go to line 2, column 12")
+    page.keyboard.type("+ c + dd")
+    expect(check).to_contain_text("The variable dd is in none of")
+    model.fill("f =~ NA*a + b + c + d")
+    expect(check).to_contain_text("NOT identified")
+    model.fill(FREE)
+    expect(check).to_contain_text("The model is identified.")
+    expect(check.locator("svg")).to_contain_text("held by clinic")
+    assert fits_a_phone(page)
+
+    first, pooled = submitted(page), fedsem.fit(FREE, people)
+    expect(page.locator(".figures")).to_contain_text(f"{pooled.fit['chisq']:.3f}")
+    expect(page.locator("figure svg").first).to_be_visible()
+    assert fits_a_phone(page)
+    assert json.loads(download(page, "Result (JSON)"))["fit"]["chisq"] == pytest.approx(pooled.fit["chisq"], abs=1e-4)
+    assert pl.read_csv(download(page, "Parameters")).height == len(pooled.to_dict()["parameters"])
+    assert download(page, "Report (HTML)").startswith(b"<!doctype html>")
+    assert download(page, "Diagram as PNG").startswith(b"\x89PNG")
+    assert b"Standardized estimates" in download(page, "Standardized diagram as SVG")
+
+    follow(page, "Reuse the model")
+    expect(model).to_have_value(FREE)
+    model.fill(TIED)
+    second = submitted(page)
+    expect(page.locator(".figures")).to_be_visible()
+    follow(page, "Jobs")
+    assert fits_a_phone(page)
+    for job in (first, second):
+        page.get_by_label(f"Compare job {job}").check()
+    press(page, "Compare the ticked jobs")
+    difference = fedsem.fit(TIED, people).fit["chisq"] - pooled.fit["chisq"]
+    expect(page.locator("tr", has_text=second)).to_contain_text(f"{difference:.3f}")
+    assert fits_a_phone(page)
+
+    press(page, "Sign out")
+    page.goto(f"/jobs/{first}")
+    expect(page.get_by_role("heading")).to_have_text("Sign in")
+
+
+def test_an_invariance_sequence_shows_its_comparison_and_each_model(browse, client):
+    page = browse(client.url, client.token)
+    page.goto("/editor")
+    page.get_by_label("Model", exact=True).fill(FREE)
+    page.get_by_text("Groups and clusters").click()
+    page.get_by_label("Invariance sequence").check()
+    press(page, "Submit")
+    expect(page.get_by_role("alert")).to_contain_text("invariance needs a grouping column")
+    page.get_by_label("Group", exact=True).fill("sex")
+    submitted(page)
+    expect(page.locator("#models a")).to_have_text(["configural", "metric", "scalar", "strict"])
+    follow(page, "metric")
+    expect(page.locator(".figures")).to_contain_text("df 7")
+    assert pl.read_csv(download(page, "Comparison"))["df"].to_list() == [4, 7, 10, 14]
+
+
+def test_everything_works_without_the_script(browse, client):
+    page = browse(client.url, client.token, java_script_enabled=False)
+    follow(page, "New job")
+    page.get_by_label("Model", exact=True).fill(FREE)
+    press(page, "Add a model")
+    page.get_by_label("Model 2", exact=True).fill("\nf =~ a +* b")
+    page.get_by_label("Name of model 2").fill("tied")
+    press(page, "Check")
+    expect(page.get_by_role("link", name="Go to line 2")).to_have_attribute("href", "#model-2")
+    expect(page.get_by_label("Model 2", exact=True)).to_have_value("\nf =~ a +* b")
+    page.get_by_label("Model 2", exact=True).fill(TIED)
+    submitted(page)
+    expect(page.locator("#models a")).to_have_text(["m1", "tied"])
+
+
+def test_an_admin_goes_from_the_nodes_to_the_chain(browse, client):
+    ring, star = (client.fit(FREE, mode=mode).to_dict()["federation"]["job"] for mode in ("ring", "trusted"))
+    page = browse(client.url, client.admin_token)
+    expect(page.locator("tbody .badge")).to_have_text(["online", "online"])
+    assert fits_a_phone(page)
+
+    routes = {
+        ring: ("ring", {"coordinator to school", "school to clinic", "clinic to coordinator"}),
+        star: ("star", {"school to coordinator", "clinic to coordinator"}),
+    }
+    for job, (shape, hops) in routes.items():
+        follow(page, "Jobs")
+        page.locator("tr", has_text=job).get_by_role("link", name="Messages").click()
+        expect(page.get_by_role("img", name=shape).locator("path.sum")).to_have_count(len(hops))
+        drawn = page.locator(".sequence g:has(path.sum) title").all_text_contents()
+        assert {title.partition(",")[0] for title in drawn} == hops
+        assert fits_a_phone(page)
+
+    follow(page, "In the log")
+    page.get_by_label("Kind").fill("share")
+    page.get_by_label("Node").fill("clinic")
+    page.get_by_label("Since").fill("2020-01-01T00:00")
+    press(page, "Filter")
+    page.wait_for_url("**kind=share**")
+    rows = {tuple(row.split("\t")[2:6]) for row in page.locator("tbody tr").all_inner_texts()}
+    assert rows == {("share", "clinic", "coordinator", star)}
+    assert fits_a_phone(page)
+
+    follow(page, "Chain")
+    expect(page.locator("main")).to_contain_text("has not been verified")
+    press(page, "Verify now")
+    expect(page.locator("h2 .badge")).to_have_text("intact")
+    assert fits_a_phone(page)
