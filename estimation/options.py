@@ -136,7 +136,7 @@ def read_options(given: Mapping[str, Any]) -> Options:
 
 def _explain(problem: Mapping[str, Any]) -> str:
     if not problem["loc"]:
-        return f"Option {problem['ctx']['error']}."
+        return f"Option {problem['ctx']['error']}." if "ctx" in problem else "An option's name is not valid text."
     name = str(problem["loc"][0])
     if problem["type"] != "extra_forbidden":
         return f"Option {name}={problem['input']!r:.60}: {problem['msg']}."
