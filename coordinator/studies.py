@@ -15,6 +15,7 @@ from estimation.limits import MAX_MODELS, require_at_most
 from estimation.result import Check, CheckSet, Comparison, Result, ResultSet
 from estimation.study import check
 from reporting import html, tables
+from reporting.diagram import draw
 from reporting.spreadsheet import to_csv
 
 
@@ -63,13 +64,7 @@ class Studies:
         if model is not None and model not in results:
             raise ModelError("unknown-model", f"The job has no model {model!r:.60}.")
         result = results[model or next(iter(results))]
-
-        def draw() -> bytes:
-            from reporting import diagram
-
-            return diagram.draw(result, format, standardized=standardized, part=part)
-
-        return await self._workers.run(caller, draw)
+        return await self._workers.run(caller, lambda: draw(result, format, standardized=standardized, part=part))
 
 
 def _by_name(outcome: Result | ResultSet) -> dict[str, Result]:

@@ -52,9 +52,13 @@ def _node_operation(route: str, body: type | None, answer: type) -> dict[str, An
         "responses": {"200": {"description": "Done", **struct_answer(answer, transport.MEDIA_TYPE)}}
         | problem_answers(),
     }
-    return operation | (
-        {"requestBody": {"required": True, **struct_answer(body, transport.MEDIA_TYPE)}} if body else {}
-    )
+    if body is None:
+        return operation
+    # As bytes, which any OpenAPI tool can send; these routes take them under either media type.
+    schema = {"type": "string", "format": "binary", "contentMediaType": transport.MEDIA_TYPE}
+    schema_with_content = schema | {"contentSchema": {"$ref": _REFERENCE.format(name=body.__name__)}}
+    content = {"application/octet-stream": {"schema": schema_with_content}}
+    return operation | {"requestBody": {"required": True, "content": content}}
 
 
 def _anchor_portably(schema: Any) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,6 +49,21 @@ def test_bad_input_is_refused_before_any_node_hears(server, change, error, named
     assert response.json()["error"] == error
     assert named.lower() in response.json()["detail"].lower()
     assert not server.entries(node=site.name, kind="open")
+
+
+@pytest.mark.parametrize("text", ["\x00", "\ud800"], ids=["nul", "surrogate"])
+def test_text_that_no_database_can_store_does_no_harm(server, text):
+    researcher = server.researcher("*")
+    with server.site() as site:
+        changes = [{"model": f"{MODEL} # {text}"}, {"model": {text: MODEL}}, {"datasets": [text]}, {text: 1}]
+        changes += [{"options": options} for options in ({text: 1}, {"group": text}, {"estimator": text})]
+        for change in changes:
+            body = json.dumps({"model": MODEL, "datasets": [site.path]} | change)
+            response = researcher.http.post("/v1/jobs", content=body, headers={"Content-Type": "application/json"})
+            if response.is_success:
+                assert researcher.result(response.json()["id"])
+            else:
+                assert refusal(response, 422)
 
 
 def test_an_offline_node_ends_the_job_by_name(server):

@@ -1,10 +1,13 @@
 """The exchange of envelopes, with nodes that the tests play call by call."""
 
+import random
+
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from protocol.identity import Identity
-from protocol.transport import Attempt
+from protocol.transport import EXCHANGE, Attempt, Exchange
 from tests.coordinator.harness import code_of
 
 
@@ -60,6 +63,16 @@ def test_a_false_envelope_is_refused_and_ends_the_job(server, running, fault, co
     assert second.name in researcher.failure(attempt.job)["detail"]
     kinds = [entry["kind"] for entry in server.entries(job=attempt.job)]
     assert (kinds.count("sealed"), kinds.count("envelope-refused")) == (1, 1)
+
+
+def test_damaged_exchanges_get_only_clean_answers(running):
+    _, first, second, attempt = running
+    body = msgspec.msgpack.encode(Exchange(attempt, 1, (second.envelope(attempt, receiver=first.name),), False))
+    draw = random.Random(1)
+    for _ in range(100):
+        place = draw.randrange(len(body))
+        damaged = body[:place] + draw.randbytes(draw.randrange(3)) + body[place + 1 :]
+        assert second.http.post(EXCHANGE, content=damaged).status_code in (200, 400, 409)
 
 
 def test_a_node_outside_the_job_neither_sends_nor_hears(server, running):
