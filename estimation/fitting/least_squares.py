@@ -60,7 +60,7 @@ class GeneralizedSurface:
 
     @cached_property
     def inverse(self) -> Floats:
-        return np.linalg.inv(self.sample.covariance)
+        return np.linalg.inv(self.sample.covariance).astype(float)
 
     def at(self, point: Point) -> Task[Slope | None]:
         sample = self.sample

@@ -10,7 +10,7 @@ from estimation.arrays import Floats
 from estimation.fitting.tasks import Task
 from estimation.result import Status
 
-MAX_ITERATIONS = 250
+MAX_ITERATIONS = 150
 
 _TOLERANCE = 2e-7
 """Of √(gᵀI⁻¹g), which bounds the next step of every parameter in standard errors."""
@@ -124,5 +124,5 @@ def _attempt(problem: Problem[H], here: H, step: Floats) -> Task[H | None]:
     gain = there.value - here.value
     if abs(gain) < 1e-10 * (abs(here.value) + problem.units) + 10 * here.noise * np.sqrt(problem.units):
         # The values differ by no more than their rounding; the gradients still tell which is higher.
-        gain = (here.gradient + there.gradient) @ (there.position - here.position) / 2 + 1e-13 + here.noise**2
+        gain = float((here.gradient + there.gradient) @ (there.position - here.position)) / 2 + 1e-13 + here.noise**2
     return there if gain > 0 else None

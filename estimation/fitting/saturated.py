@@ -44,7 +44,7 @@ class SaturatedProblem:
         goal = None
         for _ in range(200):
             guess = pack(slope.guess(self._unpack(residual))) * self.free
-            product, previous = residual @ guess, product
+            product, previous = float(residual @ guess), product
             goal = 1e-10 * product if goal is None else goal
             if product <= goal:
                 break

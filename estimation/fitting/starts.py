@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from estimation.arrays import Floats, Ints
+from estimation.arrays import Bools, Floats, Ints
 from estimation.data.weights import Point
 from estimation.linear import made_definite
 from estimation.model.origin import Intercepts
@@ -14,9 +14,8 @@ from estimation.model.structure import Part, Structure, lower_order_first
 
 def start_values(structure: Structure, rough: Sequence[Point], attempt: int = 0) -> Floats:
     """Later attempts mirror the factors with weak markers, then drop the regressions, then add seeded noise."""
-    values = np.concatenate(
-        [_block_start(structure, part, part.moments(rough[part.block.group])[1], attempt) for part in structure.parts]
-    )
+    blocks = (_BlockStart(structure, part, part.moments(rough[part.block.group])[1]) for part in structure.parts)
+    values = np.concatenate([block.values(attempt) for block in blocks])
     if attempt > 2:
         values *= np.random.default_rng(attempt).uniform(0.3, 1.5, len(values))
     is_free, size = structure.parameter >= 0, structure.table.size
@@ -51,48 +50,66 @@ def _with_intercepts(structure: Structure, free: Floats, rough: Sequence[Point])
     return free
 
 
-def _block_start(structure: Structure, part: Part, sample: Floats, attempt: int) -> Floats:
-    kind, target, source = part.cells
-    rows = structure.table.rows[part.rows]
-    is_fixed, values = structure.parameter[part.rows] < 0, structure.fixed[part.rows].copy()
-    is_loading = np.array([row.op == "=~" for row in rows])
-    is_variance = (kind == COVARIANCE) & (target == source)
-    covariance = np.eye(len(part.scale))
-    covariance[: len(sample), : len(sample)] = sample
-    fixed_variance = np.zeros(len(covariance))
-    fixed_variance[target[is_variance]] = values[is_variance]
-    explained = np.zeros(len(covariance))
+class _BlockStart:
+    """Builds up a covariance matrix of all the block's variables, and reads each row's start off it."""
 
-    names = part.block.variables
-    measures = {
-        names[index]: np.flatnonzero(is_loading & (source == index)) for index in range(len(sample), len(names))
-    }
-    for name in lower_order_first({name: [names[each] for each in target[its]] for name, its in measures.items()}):
-        factor, its = names.index(name), measures[name]
-        if len(its := its[~is_fixed[its] | (values[its] != 0)]):
-            loadings = _loadings(covariance[np.ix_(target[its], target[its])], fixed_variance[target[its]])
-            spread = _spread(loadings, values[its], fixed_variance[factor], covariance.diagonal()[target[its]], attempt)
-            _add_factor(covariance, factor, target[its], loadings, spread)
-            shared = np.bincount(target[is_loading], minlength=len(covariance))[target[its]]
-            values[its] = np.where(is_fixed[its], values[its], loadings / spread / shared)
-            explained[target[its]] = np.maximum(explained[target[its]], loadings**2)
+    def __init__(self, structure: Structure, part: Part, sample: Floats) -> None:
+        self._names, self._observed = part.block.variables, len(sample)
+        self._kind, self._target, self._source = part.cells
+        self._is_fixed = structure.parameter[part.rows] < 0
+        self._is_loading = np.array([row.op == "=~" for row in structure.table.rows[part.rows]])
+        self._is_variance = (self._kind == COVARIANCE) & (self._target == self._source)
+        self._values = structure.fixed[part.rows].copy()
+        self._covariance = np.eye(len(self._names))
+        self._covariance[: len(sample), : len(sample)] = sample
+        self._explained, self._fixed_variance = np.zeros((2, len(self._names)))
+        self._fixed_variance[self._target[self._is_variance]] = self._values[self._is_variance]
 
-    is_regression = (kind == PATH) & ~is_loading & ~is_fixed
-    definite = covariance if len(names) == len(sample) or not is_regression.any() else made_definite(covariance, 0.03)
-    for outcome in np.unique(target[is_regression]) if attempt != 2 else ():
-        its = np.flatnonzero(is_regression & (target == outcome))
-        values[its] = np.linalg.solve(definite[np.ix_(source[its], source[its])], definite[source[its], outcome])
-        explained[outcome] += values[its] @ definite[source[its], outcome]
-    if attempt == 2:
-        values[is_regression] = 0.05
+    def values(self, attempt: int) -> Floats:
+        names, is_loading = self._names, self._is_loading & (~self._is_fixed | (self._values != 0))
+        measures = {
+            names[factor]: np.flatnonzero(is_loading & (self._source == factor))
+            for factor in range(self._observed, len(names))
+        }
+        for name in lower_order_first({name: [names[i] for i in self._target[its]] for name, its in measures.items()}):
+            if len(measures[name]):
+                self._measure(names.index(name), measures[name], attempt)
+        is_regression = (self._kind == PATH) & ~self._is_loading & ~self._is_fixed
+        if attempt == 2:
+            self._values[is_regression] = 0.05
+        elif is_regression.any():
+            self._regress(is_regression)
+        self._covary()
+        return self._values
 
-    is_first = np.bincount(target[kind == PATH], minlength=len(covariance)) == 0
-    are_first = (kind == COVARIANCE) & is_first[target] & is_first[source]
-    shrink = np.where((target == source) | (np.maximum(target, source) < len(sample)), 1, 0.9)
-    values[are_first] = (shrink * covariance[target, source])[are_first]
-    residual = np.maximum(covariance.diagonal() - explained, 0.05 * covariance.diagonal())
-    values[is_variance] = residual[target[is_variance]]
-    return values
+    def _measure(self, factor: int, rows: Ints, attempt: int) -> None:
+        indicators = self._target[rows]
+        among = self._covariance[np.ix_(indicators, indicators)]
+        loadings = _loadings(among, self._fixed_variance[indicators])
+        spread = _spread(loadings, self._values[rows], self._fixed_variance[factor], among.diagonal(), attempt)
+        _add_factor(self._covariance, factor, indicators, loadings, spread)
+        shared = np.bincount(self._target[self._is_loading])[indicators]
+        self._values[rows] = loadings / spread / shared
+        self._explained[indicators] = np.maximum(self._explained[indicators], loadings**2)
+
+    def _regress(self, is_regression: Bools) -> None:
+        has_latent = len(self._names) > self._observed
+        covariance = made_definite(self._covariance, 0.03) if has_latent else self._covariance
+        for outcome in np.unique(self._target[is_regression]):
+            rows = np.flatnonzero(is_regression & (self._target == outcome))
+            sources = self._source[rows]
+            self._values[rows] = np.linalg.solve(covariance[np.ix_(sources, sources)], covariance[sources, outcome])
+            self._explained[outcome] += self._values[rows] @ covariance[sources, outcome]
+
+    def _covary(self) -> None:
+        """Residuals start uncorrelated. Variables that nothing predicts start near their covariances."""
+        target, source, variance = self._target, self._source, self._covariance.diagonal()
+        is_first = np.bincount(target[self._kind == PATH], minlength=len(variance)) == 0
+        are_first = (self._kind == COVARIANCE) & is_first[target] & is_first[source]
+        shrink = np.where(np.maximum(target, source) < self._observed, 1, 0.9)
+        self._values[are_first] = (shrink * self._covariance[target, source])[are_first]
+        residual = np.maximum(variance - self._explained, 0.05 * variance)
+        self._values[self._is_variance] = residual[target[self._is_variance]]
 
 
 def _loadings(covariance: Floats, fixed_variance: Floats) -> Floats:

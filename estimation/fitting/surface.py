@@ -69,9 +69,10 @@ class Sample:
 
 
 def whitening_of(point: Point) -> Floats | None:
-    """None unless the point is finite and positive definite."""
+    """None unless the point is finite, and positive definite by more than rounding."""
     try:
         whiten = point.whitening[0]
     except np.linalg.LinAlgError:
         return None
-    return whiten if np.isfinite(whiten).all() and np.isfinite(point.mean).all() else None
+    inflation = (whiten**2).sum(axis=0) * point.reference.diagonal()
+    return whiten if (inflation < 1e14).all() and np.isfinite(point.mean).all() else None

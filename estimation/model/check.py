@@ -54,10 +54,12 @@ class Diagnosis:
         if self.unidentified:
             df = self.table.moments - self.npar
             count = f" It has {self.npar} free parameters for {self.table.moments} moments." if df < 0 else ""
+            is_far = any(row.op == "=~" and abs(row.value or 0) > 100 for row in self.table.rows)
+            centre = " If the fixed loadings are times such as calendar years, count them from the first."
             raise ModelError(
                 "not-identified",
                 f"The model is not identified.{count} No data could determine {listed(self.unidentified)}. "
-                "Fix or drop some of these; each factor needs a fixed loading or variance.",
+                f"Fix or drop some of these; each factor needs a fixed loading or variance.{centre * is_far}",
             )
 
     def report(self, text: str) -> Check:

@@ -104,6 +104,11 @@ def test_an_unidentified_model_names_its_parameters():
     assert refusal.value.code == "not-identified"
 
 
+def test_a_model_that_implies_a_singular_matrix_is_refused():
+    with pytest.raises(FedsemError, match="variance fixed to 0"):
+        fit("y ~ m; y ~~ 0*y", load("people.csv"))
+
+
 def test_check_counts_without_data():
     report = check(CASES["feedback"]["model"], Options())
     assert [report[key] for key in ("identified", "recursive", "moments", "npar", "df")] == [True, False, 12, 9, 3]
