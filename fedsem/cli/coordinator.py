@@ -75,7 +75,7 @@ def jobs(
 ) -> None:
     """List everyone's jobs, newest first."""
     found = _call(folder, "GET", "/v1/jobs", params={"limit": limit} | ({"state": state} if state else {}))["jobs"]
-    _show(found, ("id", "state", "researcher", "submitted", "datasets"), as_json)
+    _show("Jobs", found, ("id", "state", "researcher", "submitted", "datasets"), as_json)
 
 
 @app.command()
@@ -123,7 +123,7 @@ def create_token(
 def list_tokens(as_json: _Json = False, folder: Folder = FOLDER) -> None:
     """List tokens, without their secrets."""
     found = _call(folder, "GET", "/v1/admin/tokens")["tokens"]
-    _show(found, ("id", "name", "role", "created", "expires", "revoked"), as_json)
+    _show("Tokens", found, ("id", "name", "role", "created", "expires", "revoked"), as_json)
 
 
 @tokens.command("expire")
@@ -161,7 +161,7 @@ def remove_grant(researcher: str, dataset: str, folder: Folder = FOLDER) -> None
 @grants.command("list")
 def list_grants(as_json: _Json = False, folder: Folder = FOLDER) -> None:
     """List grants."""
-    _show(_call(folder, "GET", "/v1/admin/grants")["grants"], ("researcher", "dataset"), as_json)
+    _show("Grants", _call(folder, "GET", "/v1/admin/grants")["grants"], ("researcher", "dataset"), as_json)
 
 
 @nodes.command("invite")
@@ -178,7 +178,7 @@ def invite_node(
 def list_nodes(as_json: _Json = False, folder: Folder = FOLDER) -> None:
     """List nodes, with their health and fingerprints."""
     found = _call(folder, "GET", "/v1/admin/nodes")["nodes"]
-    _show(found, ("name", "status", "online", "last_seen", "fingerprint", "datasets"), as_json)
+    _show("Nodes", found, ("name", "status", "online", "last_seen", "fingerprint", "datasets"), as_json)
 
 
 @nodes.command("suspend")
@@ -217,14 +217,14 @@ def _fingerprint(folder: Path) -> str:
     return identity.fingerprint(load_home(folder).identity.public)
 
 
-def _show(rows: Sequence[Mapping[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:
+def _show(title: str, rows: Sequence[Mapping[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:
     from reporting.summary import table_text
     from reporting.tables import Table
 
     flat = [
         {name: ", ".join(cell) if isinstance(cell := row[name], list) else cell for name in columns} for row in rows
     ]
-    print(json.dumps(rows, indent=2) if as_json else table_text(Table("", columns, flat)))
+    print(json.dumps(rows, indent=2) if as_json else table_text(Table(title, columns, flat)))
 
 
 def _in_days(days: float) -> str:
