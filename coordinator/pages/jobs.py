@@ -37,7 +37,7 @@ async def show_job(visit: PersonVisit, id: Word, model: str | None = None) -> Re
     job = await visit.service.jobs.status(visit.caller, id)
     if job.state == "done":
         return await result_page(visit, job, model)
-    return visit.page("job.html", job=job, request=await visit.service.jobs.request(visit.caller, id))
+    return await visit.heavy_page("job.html", job=job, request=await visit.service.jobs.request(visit.caller, id))
 
 
 @router.get("/jobs/{id}/progress")

@@ -37,7 +37,7 @@ def test_every_option_has_a_control():
     "options",
     [
         {},
-        {"group": "g", "group_order": ["c", "a, b"], "group_equal": ["regressions", "intercepts"], "fixed_x": False},
+        {"group": "g", "group_order": ["c", "a, b"], "group_equal": ["intercepts", "regressions"], "fixed_x": False},
         {"estimator": "MLR", "meanstructure": True, "confidence": 0.9, "effects": True, "monte_carlo": 200, "seed": 3},
     ],
 )
@@ -48,6 +48,7 @@ def test_a_job_that_is_reused_asks_for_the_same(server, site, options):
     second = visitor.post("/editor/submit", **sent_by(form)).headers["location"].rpartition("/")[2]
     before, after = researcher.result(first), researcher.result(second)
     assert (after["model"], after["options"], after["federation"]["mode"]) == (MODEL, before["options"], "trusted")
+    assert ("(scaled)" in soup(visitor.get(f"/jobs/{second}")).select_one(".figures").text) == ("estimator" in options)
 
 
 def test_a_double_click_gives_one_job_and_an_edit_another(server, site):
