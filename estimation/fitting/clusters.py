@@ -16,6 +16,10 @@ from estimation.fitting.tasks import Task, done
 from estimation.fitting.window import Window
 from estimation.linear import traces
 
+_NEAR_SPIKE = 50
+"""A negative variance between clusters can cancel all the variance of the largest cluster's mean, and there the
+likelihood has no bound. A point is not feasible if it leaves less than one part in this many."""
+
 
 @dataclass(frozen=True)
 class AskedMeans:
@@ -89,6 +93,8 @@ class ClusterSurface:
         point = Point(point.mean, point.covariance, point.within, strata.size.max())
         within = yield from self.within.at(self.narrow(point.within))
         if within is None or (whiten := whitening_of(point)) is None:
+            return None
+        if point.whitening[1].max() > _NEAR_SPIKE * point.largest:
             return None
         if (answers := (yield from self.means.contribute(point))) is None:
             return None

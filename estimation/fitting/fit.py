@@ -55,9 +55,9 @@ def fit_table(table: ParameterTable, setting: Setting, sample: Sequence[Point]) 
     trial = yield from climb(structure, stand_ins, setting.rough, setting.rows)
     if trial.converged and not any(unseen.any() for unseen in setting.unseen):
         fit = yield from _climb_from(ModelProblem(structure, setting.surfaces, setting.rows), trial.height.position)
-        if fit is not None and fit.converged:
+        if fit is not None:
             return fit
-    return (yield from climb(structure, setting.surfaces, setting.rough, setting.rows, attempts=2))
+    return (yield from climb(structure, setting.surfaces, setting.rough, setting.rows, attempts=1))
 
 
 def climb(

@@ -101,7 +101,7 @@ def _accelerated(history: deque[tuple[Floats, Direction]]) -> Floats:
 
 def _search(problem: Problem[H], here: H, step: Floats) -> Task[H | None]:
     """Shorten the step until it climbs."""
-    for _ in range(20):
+    for _ in range(12):
         step = _bounded(here, step)
         if better := (yield from _attempt(problem, here, step)):
             return better

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimation.arrays import Bools, Floats
+from estimation.arrays import Bools, Floats, Ints
 from estimation.data.weights import Point
-from estimation.fitting.clusters import ClusterSurface
+from estimation.fitting.clusters import ClusterSlope, ClusterSurface
 from estimation.fitting.optimizer import Direction, Height
 from estimation.fitting.rows import RowSurface
 from estimation.fitting.surface import LikelihoodSlope
@@ -57,6 +57,37 @@ class SaturatedProblem:
     def _unpack(self, position: Floats) -> Point:
         matrices = position[self.width :].reshape(-1, self.width, self.width)
         return Point(position[: self.width], *(matrices + matrices.mT) / 2)
+
+
+class DefiniteProblem(SaturatedProblem):
+    """Two levels, with the covariance between clusters kept positive semidefinite, by projected steps."""
+
+    def evaluate(self, position: Floats) -> Task[SaturatedHeight | None]:
+        point = self._unpack(position)
+        point.covariance[self._between] = _clipped(point.covariance[self._between])
+        return super().evaluate(pack(point))
+
+    def direction(self, height: SaturatedHeight) -> Direction:
+        slope, between = height.slope, self._between
+        assert isinstance(slope, ClusterSlope)
+        force = self._unpack(height.gradient)
+        step, clusters = slope.guess(force), slope.surface.means.strata.count.sum()
+        root = np.linalg.cholesky(np.linalg.inv(slope.weight)[between])
+        whiten, covariance = np.linalg.inv(root), slope.point.covariance[between]
+        change = _clipped(whiten @ (covariance + step.covariance[between]) @ whiten.T) - whiten @ covariance @ whiten.T
+        step.covariance[between] = root @ change @ root.T
+        force.covariance[between] = whiten.T @ change @ whiten / (2 * clusters)
+        return Direction(pack(step) * self.free, pack(force))
+
+    @property
+    def _between(self) -> tuple[Ints, Ints]:
+        place = np.flatnonzero(self._unpack(self.free.astype(float)).covariance.diagonal())
+        return place[:, None], place
+
+
+def _clipped(matrix: Floats) -> Floats:
+    roots, axes = np.linalg.eigh(matrix)
+    return axes * roots.clip(0) @ axes.T
 
 
 def pack(point: Point) -> Floats:

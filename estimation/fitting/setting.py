@@ -13,7 +13,7 @@ from estimation.errors import DataError
 from estimation.fitting.least_squares import GeneralizedSurface, MomentList, WeightedSurface
 from estimation.fitting.opening import GroupData
 from estimation.fitting.optimizer import maximize
-from estimation.fitting.saturated import SaturatedProblem, pack
+from estimation.fitting.saturated import DefiniteProblem, SaturatedProblem, pack
 from estimation.fitting.surface import Sample, Slope, Surface
 from estimation.fitting.tasks import Task, together
 from estimation.linear import equilibrate, is_positive_definite
@@ -112,6 +112,10 @@ class Setting:
         if start is None:
             raise DataError("collinear-variables", "Some variables are almost linear functions of others. Drop one.")
         solution = yield from maximize(problem, start)
+        if self.table.two_level and not solution.converged:
+            # With an indefinite covariance between clusters, the likelihood need not have a maximum.
+            definite = DefiniteProblem(data.surface, data.window.rows, len(rough.mean), informed, free)
+            solution = yield from maximize(definite, start)
         return solution.height.slope, solution.converged
 
     def _least_squares(self, index: int) -> Task[GeneralizedSurface | WeightedSurface]:

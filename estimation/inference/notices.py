@@ -28,10 +28,11 @@ _STATUS = {
 def about_fit(model: Assessment, reference: Reference, estimates: Estimates) -> Iterator[Notice]:
     table = model.fit.height.structure.table
     if not model.fit.converged:
+        bound = " If a variance between clusters is negative, bound it, as in y ~~ lower(0)*y." * table.two_level
         yield _notice(
             "not-converged",
             f"The fit did not converge: {_STATUS[model.fit.status]}. These are not estimates. Look for a parameter "
-            "that has run off, and try a simpler model, a stronger marker or start() values.",
+            f"that has run off, and try a simpler model, a stronger marker or start() values.{bound}",
         )
     if not reference.saturated.converged:
         yield _notice(
@@ -121,11 +122,11 @@ def about_clusters(setting: Setting, height: ModelHeight, blocks: Sequence[Block
             f"There are only {clusters} clusters for the {resting} parameters that rest on them, so their standard "
             "errors and the tests may mislead.",
         )
-    if table.two_level and np.linalg.eigvalsh(blocks[1].sample)[0] < 0:
+    if table.two_level and np.linalg.eigvalsh(blocks[1].sample)[0] < 1e-9:
         yield _notice(
             "between-not-positive-definite",
             "The saturated between-cluster covariance matrix is not positive definite: some variables hardly vary "
-            "between clusters. Programs that keep it definite, such as lavaan, give a smaller chi-square.",
+            "between clusters. The chi-square is only a guide, and may be larger than lavaan's.",
         )
 
 

@@ -95,6 +95,21 @@ def test_a_variable_that_belongs_to_the_cluster_cannot_be_at_both_levels():
         fit("level: 1\ny1 ~ w1\nlevel: 2\ny1 ~ w1", load("pupils.csv"), cluster="school")
 
 
+def test_a_likelihood_without_a_maximum_is_reported_and_bounds_cure_it():
+    names = [f"y{each}" for each in range(6)]
+    model = f"level: 1\nw =~ {'+'.join(names)}\nlevel: 2\nb =~ {'+'.join(names)}"
+    columns = draw(model + "; b ~~ 0.3*b" + "".join(f"; {y} ~~ 0*{y}" for y in names), 2400, 0, cluster_size=40)
+    sizes = np.minimum(2 + np.random.default_rng(0).geometric(0.2, 60), 40)
+    columns = take(columns, np.tile(np.arange(40), 60) < sizes.repeat(40))
+    result, rounds = fit_counting(model, columns, cluster="cluster")
+    assert "lower(0)" in warnings(result)["not-converged"]
+    assert len(rounds) < 60
+    bounded = fit(model + "".join(f"; {y} ~~ lower(0)*{y}" for y in names), columns, cluster="cluster")
+    assert bounded["converged"]
+    assert 0 < bounded["fit"]["chisq"] < 40
+    assert np.linalg.eigvalsh(bounded["blocks"][1]["sample"]["covariance"])[0] == approx(0, abs=1e-9)
+
+
 def test_few_clusters_are_warned_of():
     result = fit(TWO_LEVEL, draw(TWO_LEVEL, 240, cluster_size=20), cluster="cluster")
     assert "12 clusters for the 12 parameters" in warnings(result)["few-clusters"]
