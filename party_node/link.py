@@ -6,7 +6,7 @@ from collections import deque
 from party_node.hub import Hub
 from party_node.journal import Journal
 from protocol.envelope import Envelope
-from protocol.link import UPLOAD, SessionEnded
+from protocol.link import UPLOAD, UPLOAD_BYTES, SessionEnded
 from protocol.transport import EXCHANGE, Attempt, Delivery, Exchange
 
 
@@ -26,10 +26,10 @@ class HttpLink:
 
     def send(self, envelope: Envelope) -> None:
         is_upload = envelope.header.kind == UPLOAD
-        while is_upload and self._behind:
+        while is_upload and (self._behind or any(queued.header.kind == UPLOAD for queued in self._outbox)):
             self._exchange(wait=False)
         self._outbox.append(envelope)
-        if is_upload:
+        if envelope.header.size > UPLOAD_BYTES // 2:  # a smaller one saves a call by going with the next message
             self.flush()
 
     def flush(self) -> None:

@@ -1,9 +1,8 @@
 """Long-term Ed25519 keys, and the fingerprints that people compare."""
 
 import hashlib
-import textwrap
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -26,6 +25,7 @@ class Identity:
         return self.key.sign(_bound(purpose, content))
 
 
+@lru_cache(maxsize=1024)  # a log checks each signature, and then the protocol does
 def is_signed(public: bytes, signature: bytes, purpose: str, content: bytes) -> bool:
     try:
         Ed25519PublicKey.from_public_bytes(public).verify(signature, _bound(purpose, content))
@@ -36,7 +36,7 @@ def is_signed(public: bytes, signature: bytes, purpose: str, content: bytes) -> 
 
 def fingerprint(public: bytes) -> str:
     """128 bits of the key's SHA-256, in groups that can be read out over the phone."""
-    return "-".join(textwrap.wrap(hashlib.sha256(public).hexdigest()[:32], 4))
+    return hashlib.sha256(public).digest()[:16].hex("-", 2)
 
 
 def _bound(purpose: str, content: bytes) -> bytes:

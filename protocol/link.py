@@ -21,7 +21,7 @@ class Link(Protocol):
     """
 
     def send(self, envelope: Envelope) -> None:
-        """Queue an envelope. An upload goes out at once, and blocks while the coordinator is behind."""
+        """Queue an envelope. An upload may go out at once, and blocks while the coordinator is behind."""
         ...
 
     def flush(self) -> None:

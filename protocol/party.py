@@ -69,7 +69,6 @@ def _screen(session: Session, stake: Stake) -> None:
         session.answer(Held(tuple(rules)))
         session.channel.link.flush()
 
-    session.channel.link.flush()
     session.custodian.clear(findings, announce)
     session.answer(Clear())
 

@@ -49,7 +49,7 @@ def share_token_key(session: Session) -> bytes:
     key = fresh_secret()
     for peer in linkers[1:]:
         session.tell(peer, "token key", key)
-    session.channel.link.flush()
+    session.channel.link.flush()  # the others can do nothing without it
     return key
 
 

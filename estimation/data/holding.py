@@ -120,8 +120,7 @@ class Holding:
         held = np.array(self.needs.positions(people.variables), int)
 
         def read(place: slice) -> Floats:
-            values = self._read(people, place)
-            values -= centre[held]
+            values = self._read(people, place) - centre[held]
             values *= 1 / scale[held]
             if people.observed is not None:
                 values[np.isnan(values)] = 0

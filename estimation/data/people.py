@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints
-from estimation.data.needs import Needs
+from estimation.data.needs import Needs, factors
 from estimation.data.patterns import Bits, pack, unpack
 from estimation.data.table import Labels, Table
 
@@ -48,9 +48,10 @@ class People:
     def read(self, table: Table, needs: Needs, place: slice) -> Floats:
         """The values that this holder supplies, and NaN for the rest."""
         values = table.read(self.variables, self.rows[place])
-        if self.ceded is not None:
-            values[unpack(self.ceded[place], len(needs.variables))[:, needs.positions(self.variables)]] = np.nan
-        return values
+        if self.ceded is None:
+            return values
+        ceded = unpack(self.ceded[place], len(needs.variables))[:, needs.positions(self.variables)]
+        return np.where(ceded, np.nan, values)
 
 
 def usable_rows(table: Table, needs: Needs) -> Bools:
@@ -62,11 +63,10 @@ def usable_rows(table: Table, needs: Needs) -> Bools:
             wanted = [column != needs.group or needs.groups is None or name in needs.groups for name in labels.names]
             usable &= np.array([*wanted, False])[labels.codes]
     if needs.missing == "listwise":
-        for place, values in table.chunks(
-            [name for name in needs.variables if table.holds(name)], np.arange(len(table))
-        ):
-            if (missing := np.isnan(values)).any():
-                usable[place] &= ~missing.any(axis=1)
+        columns = {column for name in needs.variables if table.holds(name) for column in factors(name)}
+        for place, values in table.chunks([name for name in table.names if name in columns], np.arange(len(table))):
+            if np.isnan(values.max(initial=0)):
+                usable[place] &= ~np.isnan(values).any(axis=1)
     return usable
 
 

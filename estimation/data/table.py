@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -41,23 +42,30 @@ class Table:
         return len(self.values)
 
     def holds(self, variable: str) -> bool:
-        return all(column in self.names for column in factors(variable))
+        return all(column in self._places for column in factors(variable))
 
     def read(self, variables: Sequence[str], rows: Ints) -> Floats:
-        """A fresh array of these variables, products included, in these rows."""
+        """These variables, products included, in these rows. It may share the table's memory, so it is read-only."""
         block = self._rows(rows)
-        parts = [[self.names.index(column) for column in factors(name)] for name in variables]
-        firsts = [part[0] for part in parts]
-        chosen = np.array(block) if firsts == list(range(len(self.names))) else block[:, firsts]
-        for position, (_, *others) in enumerate(parts):
-            for other in others:
-                chosen[:, position] *= block[:, other]
+        if tuple(variables) == self.names:
+            chosen = block.view()
+        else:
+            parts = [[self._places[column] for column in factors(name)] for name in variables]
+            chosen = block[:, [part[0] for part in parts]]
+            for position, (_, *others) in enumerate(parts):
+                for other in others:
+                    chosen[:, position] *= block[:, other]
+        chosen.flags.writeable = False
         return chosen
 
     def chunks(self, variables: Sequence[str], rows: Ints) -> Iterator[tuple[slice, Floats]]:
         """`read` in pieces, each with its place in `rows`."""
         for place in slices(len(rows)):
             yield place, self.read(variables, rows[place])
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
 
     def _rows(self, rows: Ints) -> Floats:
         if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():

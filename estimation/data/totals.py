@@ -54,10 +54,9 @@ def _moments(values: Floats) -> tuple[Floats, Floats, Floats]:
     count, sums = np.full(values.shape[1], float(len(values))), ones @ values
     missing = np.isnan(values) if np.isnan(sums).any() else None
     if missing is not None:
-        values[missing] = 0
-        count, sums = count - missing.sum(axis=0), ones @ values
+        count, sums = count - missing.sum(axis=0), ones @ np.where(missing, 0, values)
     centre = sums / count.clip(1)
-    values -= centre
+    values = values - centre
     if missing is not None:
         values[missing] = 0
     rest = ones @ values / count.clip(1)

@@ -60,7 +60,7 @@ def parity(people: Ints) -> int:
 
 def _cells(block: Floats) -> Marks:
     """The values' bits, with one form of zero and of NaN, and with the bits that vary in whole numbers moved low."""
-    block += 0.0
+    block = block + 0.0
     np.copyto(block, np.nan, where=np.isnan(block))
     cells = block.view(np.uint64)
     cells ^= cells >> np.uint64(32)
