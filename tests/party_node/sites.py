@@ -117,8 +117,9 @@ class Site:
 
 
 class Federation:
-    def __init__(self, folder):
+    def __init__(self, folder, **settings):
         self.folder = folder
+        self.settings = {"requests_per_second": 10_000} | settings
         self.sites = []
         first = self.serve(0, "--init")
         self.url = first["url"]
@@ -133,7 +134,7 @@ class Federation:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=output,
-                env=os.environ | {"FEDSEM_REQUESTS_PER_SECOND": "10000"},
+                env=os.environ | {f"FEDSEM_{name.upper()}": str(value) for name, value in self.settings.items()},
             )
         return json.loads(self.process.stdout.readline())
 
