@@ -45,7 +45,8 @@ def request(connection: sa.Connection, id: str) -> JobRequest:
 
 def result(connection: sa.Connection, id: str, researcher: str | None) -> bytes | None:
     owned = [jobs.c.researcher == researcher] if researcher else []
-    return connection.scalar(sa.select(results.c.json).where(results.c.job == id, jobs.c.id == id, *owned))
+    with_job = results.join(jobs, results.c.job == jobs.c.id)
+    return connection.scalar(sa.select(results.c.json).select_from(with_job).where(jobs.c.id == id, *owned))
 
 
 def with_key(connection: sa.Connection, researcher: str, key: str) -> str | None:

@@ -100,6 +100,6 @@ def test_higher_moments_and_products_of_unsplit_rows(seed, mode):
         ScoreProducts(point=point, directions=directions),
         Scatter(),
         ScoreProducts(point=point, directions=directions, by_cluster=True),
-        Kurtosis(point=point),
+        Kurtosis(point=point, variables=np.arange(4)),
     ]
     assert_same(table(columns, {"c": cluster}), datasets, needs, mode, queries)

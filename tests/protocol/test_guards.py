@@ -113,7 +113,7 @@ def test_an_extreme_trial_point_is_refused():
 
 
 def test_undeclared_higher_moments_are_refused():
-    query = Kurtosis(point=Point(np.zeros(3), np.eye(3)))
+    query = Kurtosis(point=Point(np.zeros(3), np.eye(3)), variables=np.arange(3))
     assert failure(Network(horizontal()), queries=[query]).code == "undeclared-query"
 
 
