@@ -21,6 +21,8 @@ from protocol.identity import COORDINATOR, Identity, is_signed
 FORMAT = 1
 KEY = "key"
 HEAD = "head"
+CLOCK_SET_BACK = "clock-set-back"
+"""Times never fall from one entry to the next, but at an entry of this kind."""
 
 _canonical = msgspec.json.Encoder(order="sorted")
 
@@ -119,6 +121,8 @@ def entry_hash(previous: Entry | None, entry: Entry) -> str:
 def extend(owner: Identity, last: Entry | None, events: Sequence[Event]) -> list[Entry]:
     """The entries that follow `last`, for one event or more. The final one is sealed."""
     entries, now = [], timestamp()
+    if last and now < last.time:
+        events = [Event(CLOCK_SET_BACK, owner.name), *events]
     for event in events:
         entry = Entry(*astuple(event), last.index + 1 if last else 1, now)  # type: ignore[call-arg]
         last = replace(entry, hash=entry_hash(last, entry))

@@ -1,15 +1,18 @@
 """The audit log's rows: writing them, and reading a selection."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from coordinator.store.schema import log
-from protocol.audit import Entry, timestamp
+from protocol.audit import CLOCK_SET_BACK, Entry, timestamp
+from protocol.identity import COORDINATOR
 
 _BATCH = 5000
 _INSERT = log.insert()
@@ -68,18 +71,30 @@ def _matches(selection: Selection, party: str | None) -> list[sa.ColumnElement[b
 
 def _period(connection: sa.Connection, selection: Selection) -> list[sa.ColumnElement[bool]]:
     """The period as a range of entries too, which every index can use."""
-
-    def limits(time: sa.ColumnElement[str]) -> list[sa.ColumnElement[bool]]:
-        since = [time >= timestamp(selection.since)] if selection.since else []
-        return since + ([time < timestamp(selection.until)] if selection.until else [])
-
-    if not (selection.since or selection.until):
+    since, until = (moment and timestamp(moment) for moment in (selection.since, selection.until))
+    if not (since or until):
         return []
+    index, time = log.c["index"], log.c.time
+    time_from = sa.select(time).where(index >= sa.bindparam("number")).order_by(index).limit(1)
+
+    def cut(run: range, moment: str) -> int:
+        return bisect_left(run, moment, key=lambda number: connection.scalar(time_from, {"number": number}))
+
+    runs = _ordered_runs(connection)
+    parts = [run[cut(run, since) if since else None : cut(run, until) if until else None] for run in runs]
+    if not (found := [part for part in parts if part]):
+        return [sa.false()]
+    limits = ([time >= since] if since else []) + ([time < until] if until else [])
+    return [index.between(found[0][0], found[-1][-1]), *limits]
+
+
+def _ordered_runs(connection: sa.Connection) -> list[range]:
+    """The entries' numbers, cut wherever the clock was set back."""
     index = log.c["index"]
-    first, last = connection.execute(
-        sa.select(sa.func.min(index + 0), sa.func.max(index + 0)).where(*limits(log.c.time))
-    ).one()
-    return [sa.false()] if first is None else [index.between(first, last), *limits(log.c.time + "")]
+    set_back = _matches(Selection(kind=CLOCK_SET_BACK, node=COORDINATOR), "sender")
+    starts = connection.scalars(sa.select(index).where(*set_back).order_by(index))
+    end = (connection.scalar(sa.select(sa.func.max(index))) or 0) + 1
+    return [range(*bounds) for bounds in pairwise([1, *starts, end])]
 
 
 def _entry(row: Sequence[Any]) -> Entry:

@@ -75,5 +75,4 @@ log = Table(
     Index("log_by_researcher", "researcher", "index", "sender", "receiver"),
     Index("log_by_sender", "sender", "index"),
     Index("log_by_receiver", "receiver", "index"),
-    Index("log_by_time", "time", "index"),
 )

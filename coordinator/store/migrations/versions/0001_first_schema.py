@@ -52,5 +52,4 @@ def upgrade() -> None:
         sa.Index("log_by_researcher", "researcher", "index", "sender", "receiver"),
         sa.Index("log_by_sender", "sender", "index"),
         sa.Index("log_by_receiver", "receiver", "index"),
-        sa.Index("log_by_time", "time", "index"),
     )
