@@ -78,10 +78,14 @@ class Nodes:
         await self._save(Node(name, "invited", secret_hash(secret), expires), [event])
         return secret, expires
 
+    def invited_by(self, invitation: str) -> Node | None:
+        """Also once the invitation is used or expired."""
+        hashed = secret_hash(invitation)
+        return next((node for node in self._nodes.values() if node.invitation_hash == hashed), None)
+
     async def enrol(self, enrolment: Enrolment) -> tuple[str, str]:
         """The node's name and its token."""
-        hashed, key = secret_hash(enrolment.invitation), enrolment.key
-        node = next((node for node in self._nodes.values() if node.invitation_hash == hashed), None)
+        node, key = self.invited_by(enrolment.invitation), enrolment.key
         if node is None or node.key not in (None, key) or (node.invitation_expires or "") <= timestamp():
             raise RefusedError("bad-invitation", "The invitation is unknown, used or expired. Ask for a new one.")
         if not is_signed(key, enrolment.proof, "enrol", enrolment.invitation.encode()):
@@ -102,7 +106,7 @@ class Nodes:
             raise _wrong_key(name)
         event = Event("node-connected", name, detail={"datasets": [offer.name for offer in hello.datasets]})
         self._hub.connect(name, hello.boot)
-        await self._save(replace(node, datasets=hello.datasets, invitation_hash=None, invitation_expires=None), [event])
+        await self._save(replace(node, datasets=hello.datasets, invitation_expires=None), [event])
 
     async def rotate(self, name: str, rotation: Rotation) -> None:
         node, key = self._nodes[name], rotation.key

@@ -17,6 +17,8 @@ _CODES = {
     503: ("unavailable",),
 }
 _STATUS = {code: status for status, codes in _CODES.items() for code in codes}
+ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
+"""The headers that go with a status."""
 
 
 def problem_of(error: FedsemError) -> Problem:

@@ -12,6 +12,7 @@ from coordinator.home import Home
 from coordinator.jobs.desk import Jobs
 from coordinator.jobs.runner import Runner
 from coordinator.nodes import Nodes
+from coordinator.refusals import Refusals
 from coordinator.relay.hub import Hub
 from coordinator.store.database import open_engine
 from coordinator.store.journal import Journal
@@ -25,6 +26,7 @@ class Service:
         self.identity, self.settings, self.journal = home.identity, home.settings, journal
         self.stopping = False
         self.workers = Workers()
+        self.refusals = Refusals(journal)
         self.hub = Hub(journal, self.settings)
         self.accounts = Accounts(journal, connection)
         self.nodes = Nodes(journal, self.hub, connection)

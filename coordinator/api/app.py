@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from coordinator.api import admin, audit, monitoring, research
 from coordinator.api.description import describe, problem_answers
 from coordinator.api.gate import Gate
-from coordinator.api.responses import problem_response
+from coordinator.api.refusing import refuse
 from coordinator.metrics import Metrics
 from coordinator.pages.routes import add_pages
 from coordinator.problems import internal_error
@@ -27,7 +27,7 @@ def create_app(service: Service) -> ASGIApp:
         docs_url=None,  # both viewers load scripts from other hosts
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers=dict.fromkeys((FedsemError, HTTPException, RequestValidationError, 500), _as_problem),
+        exception_handlers=dict.fromkeys((FedsemError, HTTPException, RequestValidationError, 500), _as_refusal),
     )
     app.state.service, app.state.metrics = service, Metrics(service)
     for routes in (research, audit, admin, monitoring):
@@ -37,8 +37,8 @@ def create_app(service: Service) -> ASGIApp:
     return Gate(service, app.state.metrics, app)
 
 
-async def _as_problem(_request: Request, error: Exception) -> Response:
-    response = problem_response(_translated(error))
+async def _as_refusal(request: Request, error: Exception) -> Response:
+    response = await refuse(request, _translated(error))
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response
@@ -50,5 +50,5 @@ def _translated(error: Exception) -> FedsemError:
         return ModelError("invalid-request", " ".join(faults))
     if isinstance(error, HTTPException):
         code = {404: "not-found", 405: "method-not-allowed"}.get(error.status_code, "bad-request")
-        return RefusedError(code, f"{error.detail}. See /openapi.json.")
+        return RefusedError(code, f"{error.detail}. Check the address. /openapi.json lists those of the API.")
     return error if isinstance(error, FedsemError) else internal_error()

@@ -7,14 +7,14 @@ import logging
 
 import msgspec
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coordinator.accounts import Caller
 from coordinator.api.node_calls import NodeCalls
 from coordinator.api.rates import Rates
-from coordinator.api.responses import problem_response
+from coordinator.api.refusing import refuse
 from coordinator.metrics import Metrics
 from coordinator.problems import internal_error
 from coordinator.service import Service, require
@@ -49,14 +49,15 @@ class Gate:
             if not isinstance(error, FedsemError):
                 logger.exception("request-failed", extra={"path": scope["path"]})
             if not started:
-                response = problem_response(error if isinstance(error, FedsemError) else internal_error())
+                request = Request({**scope, "app": self._app})
+                response = await refuse(request, error if isinstance(error, FedsemError) else internal_error())
                 await response(scope, receive, counted)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, path, headers = self._service, scope["path"], Headers(scope=scope)
         if service.stopping:
             raise FederationError("unavailable", "The coordinator is shutting down. Try again shortly.")
-        caller = scope["caller"] = self._admit(scope, headers)
+        caller = self._admit(scope, headers)
         call = self._node_calls.get(path) if scope["method"] == "POST" else None
         node = "" if call is None or path == ENROL else require(caller, "node").name
         limit = service.settings.exchange_bytes if node and path == EXCHANGE else service.settings.body_bytes
@@ -71,7 +72,7 @@ class Gate:
 
     def _admit(self, scope: Scope, headers: Headers) -> Caller | None:
         scheme, _, secret = headers.get("authorization", "").partition(" ")
-        caller = self._service.identify(secret.strip()) if scheme.lower() == "bearer" else None
+        caller = scope["caller"] = self._service.identify(secret.strip()) if scheme.lower() == "bearer" else None
         settings = self._service.settings
         rate = settings.node_requests_per_second if caller and caller.role == "node" else settings.requests_per_second
         self._rates.spend(caller or (scope["client"] or [""])[0], rate)

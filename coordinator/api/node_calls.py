@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from coordinator.service import Service
-from estimation.errors import FederationError
+from estimation.errors import FederationError, FedsemError
 from protocol import transport
 from protocol.envelope import VERSION
 from protocol.transport import Delivery, Enrolled, Enrolment, Exchange, Hello, Peers, Poll, Rotation, Welcome, Work
@@ -19,13 +19,16 @@ _Body = TypeVar("_Body")
 
 
 class _Versioned(Struct):
+    """What every version of the protocol must keep."""
+
     protocol: int
+    invitation: str = ""
 
 
 class NodeCalls:
     def __init__(self, service: Service) -> None:
         self._nodes, self._hub, self._journal = service.nodes, service.hub, service.journal
-        self._key = service.identity.public
+        self._key, self._refusals = service.identity.public, service.refusals
         self.by_route: dict[str, Callable[[str, bytes, Receive], Awaitable[Struct]]] = {
             transport.ENROL: self._enrol,
             transport.CONNECT: self._connect,
@@ -36,8 +39,13 @@ class NodeCalls:
         }
 
     async def _enrol(self, _node: str, body: bytes, _receive: Receive) -> Enrolled:
-        _require_our_version(body)
-        return Enrolled(*await self._nodes.enrol(_decode(body, Enrolment)), self._key)
+        try:
+            _require_our_version(body)
+            return Enrolled(*await self._nodes.enrol(_decode(body, Enrolment)), self._key)
+        except FedsemError as error:
+            if node := self._nodes.invited_by(_decode(body, _Versioned).invitation):
+                await self._refusals.of_enrolment(node.name, error)
+            raise
 
     async def _connect(self, node: str, body: bytes, _receive: Receive) -> Welcome:
         _require_our_version(body)

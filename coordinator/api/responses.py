@@ -3,12 +3,10 @@
 import msgspec
 from starlette.responses import Response
 
-from coordinator.problems import problem_of
+from coordinator.problems import ADVICE, problem_of
 from estimation.errors import FedsemError
 
 PROBLEM_TYPE = "application/problem+json"
-
-_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 
 
 def json_response(content: object, status: int = 200) -> Response:
@@ -17,4 +15,4 @@ def json_response(content: object, status: int = 200) -> Response:
 
 def problem_response(error: FedsemError) -> Response:
     problem = problem_of(error)
-    return Response(msgspec.json.encode(problem), problem.status, _ADVICE.get(problem.status), PROBLEM_TYPE)
+    return Response(msgspec.json.encode(problem), problem.status, ADVICE.get(problem.status), PROBLEM_TYPE)

@@ -118,14 +118,10 @@ class Jobs:
         return live.status
 
     async def _accept(self, researcher: Caller, request: JobRequest, key: str | None) -> JobStatus:
-        try:
-            self._require_room(researcher)
-            study = await self._workers.run(researcher, request.study)
-            members = self._catalog.members(researcher, request.datasets, study.needs)
-            self._require_room(researcher)
-        except FedsemError as error:
-            await self._journal.write([researcher.did("job-refused", researcher=researcher.name, code=error.code)])
-            raise
+        self._require_room(researcher)
+        study = await self._workers.run(researcher, request.study)
+        members = self._catalog.members(researcher, request.datasets, study.needs)
+        self._require_room(researcher)
         datasets = tuple(member.path for member in members)
         status = JobStatus(secrets.token_hex(8), "queued", researcher.name, request.mode, datasets, timestamp())
         event = researcher.did(

@@ -57,6 +57,7 @@ async def submit(visit: ResearcherVisit) -> Response:
         key = secret_hash(f"{form.get('nonce')} {request.model_dump_json()}")
         job = await visit.service.jobs.submit(visit.caller, request, key)
     except FedsemError as error:
+        await visit.service.refusals.of_job(visit.caller, error)
         refused = Review(error=error, excerpt=excerpt(error, draft.models))
         return await _editor(visit, draft, refused, problem_of(error).status)
     return redirect(f"/jobs/{job.id}")

@@ -13,7 +13,7 @@ from fastapi.routing import APIRoute
 from coordinator.pages.faults import invalid_input
 from coordinator.pages.sessions import Cookie
 from coordinator.pages.visit import Visit
-from coordinator.problems import problem_of
+from coordinator.problems import ADVICE, problem_of
 from estimation.errors import FedsemError, RefusedError
 
 HEADERS = {
@@ -60,9 +60,15 @@ async def _require_own_form(request: Request) -> None:
         )
 
 
-def _refusal(request: Request, error: FedsemError) -> Response:
+def refusal_page(request: Request, error: FedsemError) -> Response:
     problem = problem_of(error)
-    if problem.status != 401:
-        return Visit.of(request).page("refusal.html", problem.status, problem=problem)
+    response = Visit.of(request).page("refusal.html", problem.status, problem=problem)
+    response.headers.update(HEADERS | ADVICE.get(problem.status, {}))
+    return response
+
+
+def _refusal(request: Request, error: FedsemError) -> Response:
+    if problem_of(error).status != 401:
+        return refusal_page(request, error)
     wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
     return redirect(f"/sign-in?{urlencode({'next': wanted})}" if request.method == "GET" else "/sign-in")
