@@ -16,10 +16,12 @@ from uvicorn.loops.auto import auto_loop_factory
 
 from coordinator.api.app import create_app
 from coordinator.home import CONSOLE, Console, Home, write_secret
+from coordinator.jobs.request import JobRequest
 from coordinator.service import Service, open_service
 from coordinator.threads import in_thread
 from estimation.errors import ConfigError
 from protocol.transport import MAX_WAIT
+from protocol.warm_up import warm_up
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +44,8 @@ def serve(home: Home, listener: socket.socket, until_eof: bool, announce: Callab
     """`announce` is given the URL, once requests to it will be answered."""
     threadpool_limits(1)  # jobs run side by side, on small matrices
     sys.setswitchinterval(0.001)  # so that a fit holds up the relay only briefly
+    warm_up()
+    JobRequest(model="y ~ x").study()  # builds the parser and the validators
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
         runner.run(_serve(home, listener, until_eof, announce))
 

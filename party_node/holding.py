@@ -70,7 +70,7 @@ class Holding:
         if not self._loaded or self._loaded.recipe != recipe:
             self._loaded = None  # or two versions would be in memory at once
             snapshot = sources.load(source, columns, key.column if key else None, spool_for(source, self._spool))
-            self._loaded = _Loaded(recipe, snapshot, _hashed(snapshot, key) if key else None)
+            self._loaded = _Loaded(recipe, snapshot.without_keys(), _hashed(snapshot, key) if key else None)
         return self._loaded
 
 

@@ -22,6 +22,7 @@ from protocol.audit import Event, head_event
 from protocol.envelope import VERSION
 from protocol.identity import COORDINATOR, fingerprint
 from protocol.transport import CONNECT, POLL, Attempt, Hello, Offer, Poll, Welcome, Work
+from protocol.warm_up import warm_up
 
 _WATCH_SECONDS = 1.0
 _WIND_UP_SECONDS = 1.0
@@ -48,6 +49,7 @@ def run_node(
         attempts = Attempts(identity, enrolment.coordinator_key, hub, log, stock, policy)
         stack.callback(attempts.wind_up, _WIND_UP_SECONDS)
         stock.preload()
+        warm_up()
         log.append([Event("started", identity.name)], {COORDINATOR: enrolment.coordinator_key})
         _Dialler(home, attempts, on_connect).run()
 

@@ -26,13 +26,13 @@ def encode(message: object) -> bytes:
 
 def decode(body: bytes | memoryview, kind: Any) -> Any:
     try:
-        return _decoder(kind).decode(body)
+        return decoder(kind).decode(body)
     except (msgspec.MsgspecError, ValueError, OverflowError, RecursionError):
         raise violation("a message is malformed") from None
 
 
 @cache
-def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+def decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind, dec_hook=_to_numpy)
 
 

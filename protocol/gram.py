@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
+from numpy.random import default_rng
 
 from estimation.arrays import Floats, Ints
 from estimation.data.table import slices
@@ -33,7 +34,7 @@ def upload_share(
 ) -> tuple[Words, Floats]:
     """Upload this holder's masked share. Returns its correction to twice the products, and its column sums."""
     width, support = len(factors), masks[own].support
-    dither = np.random.default_rng()  # seeded by the system, and known to nobody else
+    dither = default_rng()  # seeded by the system, and known to nobody else
     cross, sums = np.zeros((len(support), width), np.uint64), np.zeros(width)
     for share in shares:
         scaled = np.multiply(share.T, factors[support, None], order="C")

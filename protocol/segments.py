@@ -15,7 +15,7 @@ from protocol.codec import violation
 from protocol.masks import fresh_secret
 from protocol.messages import Holders, Note, Offered, Segments
 from protocol.session import Session
-from protocol.tokens import Digests, as_bytes, token_order, tokenize
+from protocol.tokens import Digests, as_bytes, sort_tokens, tokenize
 from protocol.uploads import UploadWriter
 
 
@@ -92,8 +92,8 @@ def agree(
 
 
 def _linked_segments(session: Session, of_clusters: bool, tokens: Digests, usable: Bools) -> list[Segment]:
-    order = token_order(tokens)
-    tokens = tokens.take(order, axis=0)
+    tokens, order = sort_tokens(tokens)
+    order = order.astype(np.int32)  # the rows' numbers are kept for the whole job
     writer = UploadWriter(session.channel)
     for place in slices(len(tokens), 2**16):
         writer.write(tokens[place])

@@ -29,14 +29,14 @@ def tokenize(digests: Digests, key: bytes) -> Digests:
     return tokens[:-1]
 
 
-def token_order(tokens: Digests, kind: Literal["quicksort", "stable"] = "quicksort") -> Ints:
-    """Sort by the first word, then the second. "stable" is the faster kind on a few sorted runs."""
-    order = np.argsort(tokens[:, 0], kind=kind)
-    first = tokens[order, 0]
-    ties = np.flatnonzero(first[1:] == first[:-1])
-    if (tokens[order[ties], 1] != tokens[order[ties + 1], 1]).any():
-        return np.lexsort((tokens[:, 1], tokens[:, 0]))
-    return order
+def sort_tokens(tokens: Digests, kind: Literal["quicksort", "stable"] = "quicksort") -> tuple[Digests, Ints]:
+    """Sorted by the first word, then the second, and the order. "stable" is the faster kind on a few sorted runs."""
+    order = np.argsort(np.ascontiguousarray(tokens[:, 0]), kind=kind)
+    ordered = tokens.take(order, axis=0)
+    if ((ordered[1:, 0] == ordered[:-1, 0]) & (ordered[1:, 1] < ordered[:-1, 1])).any():
+        order = np.lexsort((tokens[:, 1], tokens[:, 0]))
+        ordered = tokens.take(order, axis=0)
+    return ordered, order
 
 
 def as_bytes(array: NDArray[np.generic]) -> memoryview:

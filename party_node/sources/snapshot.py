@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -36,6 +36,10 @@ class Snapshot:
         if isinstance(self._keys, DataError):
             raise _afresh(self._keys)
         return self._keys
+
+    def without_keys(self) -> "Snapshot":
+        """To keep, once the keys have been hashed."""
+        return replace(self, _keys=None)
 
     def require(self, numbers: Iterable[str] = (), labels: Iterable[str] = ()) -> None:
         """Raise the reason if one of these columns was declared but cannot serve as a number, or as a label."""

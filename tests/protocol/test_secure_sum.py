@@ -1,3 +1,4 @@
+from collections import Counter
 from functools import reduce
 
 import numpy as np
@@ -10,8 +11,9 @@ from protocol import secure_sum
 from protocol.codec import decode
 from protocol.envelope import Envelope
 from protocol.masks import Keyring, Stream
+from protocol.matching import match
 from protocol.messages import Message
-from protocol.tokens import hash_keys, token_order, tokenize
+from protocol.tokens import hash_keys, sort_tokens, tokenize
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
@@ -60,7 +62,7 @@ def test_known_answers():
 
 
 def test_tokens_that_share_their_first_word_are_still_ordered():
-    assert token_order(np.array([[5, 9], [5, 2], [1, 7], [5, 4]], np.uint64)).tolist() == [2, 1, 3, 0]
+    assert sort_tokens(np.array([[5, 9], [5, 2], [1, 7], [5, 4]], np.uint64))[1].tolist() == [2, 1, 3, 0]
 
 
 @settings(quick, max_examples=600)
@@ -70,3 +72,18 @@ def test_any_bytes_decode_or_are_refused_cleanly(kind, body):
         assert isinstance(decode(body, kind), kind)
     except FedsemError as error:
         assert error.code == "protocol-violation"
+
+
+def test_many_tokens_match_as_sets_do():
+    rng = np.random.default_rng(0)
+    everyone, _ = sort_tokens(rng.integers(0, 2**64, (90_000, 2), np.uint64))
+    has, usable = rng.random((2, 9, len(everyone))) < 0.97
+    offered = {f"n{node}": (everyone[has[node]], usable[node, has[node]]) for node in range(9)}
+    matching = match(offered, lambda holders: "n8" in holders)
+    holders = [tuple(f"n{node}" for node in np.flatnonzero(column)) for column in (has & usable).T]
+    assert matching.units == has.any(axis=0).sum()
+    assert matching.sizes == Counter(nodes for nodes in holders if "n8" in nodes)
+    reply = matching.replies["n0"]
+    assert [(*reply.holders, None)[code] for code in reply.codes] == [
+        nodes if {"n0", "n8"} <= set(nodes) else None for nodes, held in zip(holders, has[0], strict=True) if held
+    ]
