@@ -34,7 +34,7 @@ class Order:
 
     @classmethod
     def draw(cls, chance: random.Random, regions: int) -> "Order":
-        chosen = sorted(chance.sample(range(regions), chance.randint(1, regions)))
+        chosen = sorted(chance.sample(range(regions), chance.randint(1, min(regions, 3))))
         bands = sorted(chance.sample(list(BANDS), chance.randint(1, 2) if len(chosen) > 1 else 2))
         (options,) = chance.choices(list(OPTIONS), (4, 1, 1))
         return cls(tuple(chosen), tuple(bands), options, chance.choice(("ring", "trusted")))
