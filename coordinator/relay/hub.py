@@ -75,8 +75,8 @@ class Hub:
         return Work(tuple(sessions), tuple(envelope for session in new for envelope in session.opening(node)))
 
     async def exchange(self, node: str, exchange: Exchange) -> Delivery:
-        self._presence[node].hear()
         session = self._sessions.get(exchange.attempt)
         if session is None or node not in session.keys:
             return Delivery(ended=self._journal.head)
+        self._presence[node].hear()  # not sooner, or a call left over from our last run would end its time to reconnect
         return await session.exchange(node, exchange)

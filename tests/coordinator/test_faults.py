@@ -33,6 +33,22 @@ def test_a_killed_coordinator_loses_neither_job_nor_result_nor_log(tmp_path, dat
         assert "database-in-use" in command("coordinator", "token", "list", "--dir", server.folder, fails=True)
 
 
+def test_a_call_about_an_old_attempt_does_not_cut_short_the_time_to_reconnect(tmp_path):
+    with Server(tmp_path / "home", offline_seconds=1) as server:
+        researcher, first, late = server.researcher("*"), server.site(), server.site()
+        first.connect()
+        late.connect()
+        job = researcher.submit(first, late)
+        attempt = late.opened()
+        server.kill()
+        server.start()
+        assert late.exchange(attempt).ended
+        with first:
+            time.sleep(2)
+            with late:
+                assert researcher.result(job)["converged"]
+
+
 def test_a_lost_database_connection_is_made_again(tmp_path, postgres_url):
     engine = sqlalchemy.create_engine(postgres_url, poolclass=sqlalchemy.NullPool)
     with Server(tmp_path / "home", postgres_url) as server, server.site() as site, engine.connect() as connection:
