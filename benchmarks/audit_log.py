@@ -8,16 +8,16 @@ from functools import partial
 from itertools import count, islice
 from pathlib import Path
 
-from benchmarks.timing import median_seconds
+from benchmarks.timing import median_seconds, timed
 from coordinator.home import load_home
 from coordinator.store import log
 from coordinator.store.database import open_engine
 from protocol.audit import Entry, Event, envelope_event, extend, key_event
+from protocol.audit_check import check_signatures, verify
 from protocol.envelope import seal
 from protocol.identity import COORDINATOR, Identity
 from tests.coordinator.harness import Server
 from tests.coordinator.pages.support import Visitor
-from tests.party_node.sites import command
 
 NODES, RESEARCHERS = 10, 20
 ROUNDS = (("open", "hello"), ("hellos", "clear"), ("count", "share"), ("ask", "share"))
@@ -55,6 +55,19 @@ def fill(folder: Path, size: int, seed: int) -> list[str]:
         return [log.page(connection, log.Selection(), size * tenth // 10, 1)[0].time for tenth in range(10)]
 
 
+def time_checks(folder: Path, signatures: int) -> None:
+    """The two steps of `fedsem audit verify`."""
+    home = load_home(folder)
+    with open_engine(home.database_url) as engine, engine.connect() as connection:
+        entries = partial(log.entries, connection, log.Selection())
+        seconds, verdict = timed(lambda: verify(COORDINATOR, entries(), key=home.identity.public))
+        print(f"{verdict.entries:,} entries and their signed heads: {seconds:.1f} s", flush=True)
+        seconds, signed = timed(lambda: check_signatures(COORDINATOR, islice(entries(), signatures)))
+        print(
+            f"the first {signed:,} envelopes' signatures: {seconds:.1f} s, or {1e6 * seconds / signed:.0f} s a million"
+        )
+
+
 def filters(tenths: list[str]) -> dict[str, dict[str, str]]:
     wide = {"since": tenths[1], "until": tenths[9]}
     three = {"node": "node1", "researcher": "r1", "kind": "share"}
@@ -80,6 +93,7 @@ def show(admin: Visitor, query: dict[str, str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("entries", type=int, nargs="?", default=1_000_000)
+    parser.add_argument("--signatures", type=int, default=100_000, help="check those of this many entries")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -87,15 +101,13 @@ def main() -> None:
         with Server(folder) as server:
             server.kill()
             tenths = fill(folder, args.entries, args.seed)
-            status, report = command("audit", "verify", "--dir", folder)
-            if status:
-                raise SystemExit(report)
-            print(report, "| the log's page, by filter | ms, in the slower order |\n| --- | --- |", sep="\n")
+            time_checks(folder, args.signatures)
+            print("\n| the log's page, by filter | ms, in the slower order |\n| --- | --- |")
             server.start()
             admin = Visitor(server, server.admin.token)
             for name, query in filters(tenths).items():
                 pages = [partial(show, admin, query | {"order": order}) for order in ("newest", "oldest")]
-                print(f"| {name} | {1000 * max(median_seconds(page, 3)[0] for page in pages):.0f} |", flush=True)
+                print(f"| {name} | {1000 * max(median_seconds(3, page)[0] for page in pages):.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -26,13 +27,13 @@ NODE_SECONDS = 6
 """How long the coordinator waits for a node."""
 JOB_SECONDS = 120
 """A job that takes longer is stuck."""
-TARGETS = (COORDINATOR, "node", "node", COORDINATOR, "node", "both", "node for long")
+TARGETS = (COORDINATOR, "node", "node", COORDINATOR, "node", "both", "node for long", "coordinator for long")
 
 
 @dataclass(frozen=True)
 class Report:
     outcomes: Counter[str]
-    """By `right`, or by the code of a failure that names a node which was killed."""
+    """By `right`, or by the code of a failure that names a node which was down at the time."""
     restarts: int
     kills: Counter[str]
     faults: Counter[str]
@@ -52,12 +53,12 @@ def run(folder: Path, jobs: int, jobs_per_kill: int, seed: int) -> Report:
             proxy.share = FAULTY_SHARE
             accepted = list(zip(_storm(client, orders, jobs_per_kill, killer), orders, strict=True))
             proxy.share = 0
-            outcomes = [_outcome(client, job, order, killer.kills) for job, order in accepted]
+            outcomes = [_outcome(client, job, order, killer) for job, order in accepted]
             listed = federation.admin.call("GET", "/v1/jobs", params={"limit": 1000})["jobs"]
             violations = [outcome for outcome in outcomes if outcome.startswith("Job ")]
             if sorted(job["id"] for job in listed) != sorted(job for job, _ in accepted):
                 violations.append(f"The coordinator lists {len(listed)} jobs, and not the {jobs} that it accepted.")
-            violations += [*_unrecovered(federation, client), *_broken_chains(federation), *_crashes(folder)]
+            violations += [*_unrecovered(federation, client, killer), *_broken_chains(federation), *_crashes(folder)]
     restarts = sum(max(job["attempt"] - 1, 0) for job in listed)
     return Report(Counter(o for o in outcomes if o not in violations), restarts, killer.kills, proxy.faults, violations)
 
@@ -72,23 +73,35 @@ class _Killer:
     def __init__(self, federation: Federation, chance: random.Random) -> None:
         self.kills: Counter[str] = Counter()
         self._federation, self._port, self._chance = federation, _port(federation), chance
+        self._outages: list[tuple[str, datetime, datetime]] = []
+        """A node, when it was killed, and when it was started again."""
 
     def strike(self, target: str) -> None:
-        federation = self._federation
-        sites = [] if target == COORDINATOR else [self._chance.choice(federation.sites)]
+        federation, began = self._federation, datetime.now(UTC)
+        sites = [] if target.startswith(COORDINATOR) else [self._chance.choice(federation.sites)]
         victims = {site.name: site.process for site in sites}
-        if target in (COORDINATOR, "both"):
+        if not target.startswith("node"):
             victims[COORDINATOR] = federation.process
         for name, process in victims.items():
             time.sleep(self._chance.uniform(0, 1))
             process.kill()
             stop(process)
             self.kills[name] += 1
-        time.sleep(NODE_SECONDS + 2 if target == "node for long" else 0)
+        time.sleep(NODE_SECONDS + 2 if target.endswith("for long") else 0)
         for site in sites:
+            self._outages.append((site.name, began, datetime.now(UTC)))
             site.start()
         if COORDINATOR in victims:
             federation.serve(self._port)
+
+    def was_down(self, node: str, moment: datetime) -> bool:
+        """Whether it had been killed, and had not connected since, but for the last second."""
+        starts = [started for name, killed, started in self._outages if name == node and killed < moment]
+        if not starts:
+            return False
+        period = {"since": starts[-1].isoformat(), "until": (moment - timedelta(seconds=1)).isoformat()}
+        query = {"node": node, "kind": "node-connected"} | period
+        return not self._federation.admin.call("GET", "/v1/audit", params=query)["entries"]
 
 
 def _storm(client: Client, orders: list[Order], jobs_per_kill: int, killer: _Killer) -> list[str]:
@@ -109,23 +122,24 @@ def _see_through(client: Client, order: Order) -> str:
     return job
 
 
-def _outcome(client: Client, job: str, order: Order, kills: Counter[str]) -> str:
+def _outcome(client: Client, job: str, order: Order, killer: _Killer) -> str:
     """Results are fetched only after the last kill, so one that was lost since its job ended shows too."""
     try:
         return "right" if order.is_answered_by(client.result(job, timeout=0)) else f"Job {job}, {order}, is wrong."
     except FedsemError as error:
-        named = any(kills[node] and node in error.message for node in order.nodes)
-        if named and error.code in ("node-offline", "node-lost", "too-many-restarts"):
-            return error.code
+        if error.code in ("node-offline", "node-lost"):
+            failed = datetime.fromisoformat(client.status(job)["finished"])
+            if any(node in error.message and killer.was_down(node, failed) for node in order.nodes):
+                return error.code
         return f"Job {job}, {order}: {error.code}. {error.message}"
 
 
-def _unrecovered(federation: Federation, client: Client) -> Iterator[str]:
+def _unrecovered(federation: Federation, client: Client, killer: _Killer) -> Iterator[str]:
     """Unaided, every node must be back at work."""
     for site in federation.sites:
         site.await_connection()
     order = Order(tuple(range(REGIONS)), tuple(BANDS))
-    if (outcome := _outcome(client, _see_through(client, order), order, Counter())) != "right":
+    if (outcome := _outcome(client, _see_through(client, order), order, killer)) != "right":
         yield outcome
 
 

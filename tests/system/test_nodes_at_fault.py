@@ -1,5 +1,6 @@
 """Real nodes that are slow, gone, of another version, or shown a false key."""
 
+import re
 import signal
 import sqlite3
 import subprocess
@@ -21,7 +22,7 @@ from protocol.envelope import VERSION, seal
 from protocol.identity import Identity
 from protocol.messages import Hello, Hellos
 from protocol.transport import EXCHANGE, Delivery
-from tests.party_node.sites import MODEL, Federation, assert_same_fit, eventually, people
+from tests.party_node.sites import MODEL, Federation, assert_same_fit, eventually, people, stop
 
 FRAMES = {name: people(seed=seed) for seed, name in enumerate(("north", "south", "west"))}
 VANISH_SECONDS = 2
@@ -73,6 +74,25 @@ def test_a_computation_outlives_the_long_poll(federation, west):
         assert federation.client.status(job)["state"] == "running"
     assert_same_fit(federation.client.result(job, timeout=60), fedsem.fit(MODEL, pl.concat(FRAMES.values())))
     assert federation.client.status(job)["attempt"] == 1
+
+
+@pytest.mark.parametrize("victim", ["node", "coordinator"])
+def test_a_held_job_survives_a_kill_and_is_put_to_the_custodian_once(tmp_path, victim):
+    with closing(Federation(tmp_path)) as federation:
+        (site,) = federation.join({"east": people()})
+        job = federation.client.submit(MODEL)
+        assert federation.client.status(job, wait=30)["state"] == "held"
+        process = site.process if victim == "node" else federation.process
+        process.kill()
+        stop(process)
+        if victim == "node":
+            site.start()
+        else:
+            federation.serve(urlsplit(federation.url).port)
+        eventually(lambda: (status := federation.client.status(job))["attempt"] == 2 and status["state"] == "held")
+        (hold,) = re.findall(r"Hold (\d+)", site.do("review"))
+        site.do("review", "--approve", hold)
+        assert_same_fit(federation.client.result(job, timeout=60), fedsem.fit(MODEL, people()))
 
 
 def test_a_key_swapped_by_the_coordinator_is_refused(federation, west, monkeypatch):
