@@ -16,7 +16,7 @@ from uvicorn.loops.auto import auto_loop_factory
 
 from coordinator.api.app import create_app
 from coordinator.home import CONSOLE, Console, Home, write_secret
-from coordinator.jobs.request import JobRequest
+from coordinator.jobs.request import StudyRequest
 from coordinator.service import Service, open_service
 from coordinator.threads import in_thread
 from estimation.errors import ConfigError
@@ -45,7 +45,7 @@ def serve(home: Home, listener: socket.socket, until_eof: bool, announce: Callab
     threadpool_limits(1)  # jobs run side by side, on small matrices
     sys.setswitchinterval(0.001)  # so that a fit holds up the relay only briefly
     warm_up()
-    JobRequest(model="y ~ x").study()  # builds the parser and the validators
+    StudyRequest(model="y ~ x").study()  # builds the parser and the validators
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
         runner.run(_serve(home, listener, until_eof, announce))
 

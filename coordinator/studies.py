@@ -1,7 +1,7 @@
 """What needs no node: checking a model, comparing results and presenting them."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -12,7 +12,7 @@ from coordinator.threads import Workers
 from estimation.compare import compare
 from estimation.errors import ModelError
 from estimation.limits import MAX_MODELS, require_at_most
-from estimation.result import Check, CheckSet, Comparison, Result, ResultSet
+from estimation.result import Check, CheckSet, Comparison, Result, ResultSet, by_name
 from estimation.study import check
 from reporting import html, tables
 from reporting.diagram import draw
@@ -30,7 +30,7 @@ class Studies:
         """Each model goes by its job's id, or its own name, or both where one alone would not do."""
         named: dict[str, Result] = {}
         for job in jobs:
-            for name, result in _by_name(await self.outcome(caller, job)).items():
+            for name, result in by_name(await self.outcome(caller, job)).items():
                 named[name if name and len(jobs) == 1 else f"{job} {name}".strip()] = result
             require_at_most(len(named), MAX_MODELS, "models in one comparison")
         return await self._workers.run(caller, lambda: compare(named))
@@ -60,16 +60,11 @@ class Studies:
         model: str | None = None,
     ) -> bytes:
         """`model` chooses among several, and is by default the first."""
-        results = _by_name(await self.outcome(caller, job))
+        results = by_name(await self.outcome(caller, job))
         if model is not None and model not in results:
             raise ModelError("unknown-model", f"The job has no model {model!r:.60}.")
         result = results[model or next(iter(results))]
         return await self._workers.run(caller, lambda: draw(result, format, standardized=standardized, part=part))
-
-
-def _by_name(outcome: Result | ResultSet) -> dict[str, Result]:
-    """The one model of a job that has no more is named ""."""
-    return cast(ResultSet, outcome)["results"] if "results" in outcome else {"": outcome}
 
 
 def _table(outcome: Any, name: str) -> tables.Table:

@@ -1,6 +1,6 @@
 """What a fit, a comparison and a check return: plain data, ready for JSON. An undefined number is None."""
 
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
@@ -222,6 +222,11 @@ class ResultSet(TypedDict):
     comparison: Comparison | None
     """None if the models cannot be compared; `warnings` then says why."""
     warnings: list[Notice]
+
+
+def by_name(outcome: Result | ResultSet) -> dict[str, Result]:
+    """The one model of a study that has no more is named ""."""
+    return cast(ResultSet, outcome)["results"] if "results" in outcome else {"": outcome}
 
 
 class CheckedParameter(Named):

@@ -51,6 +51,8 @@ class Release:
     """Whether another node holds part of this row, or of its cluster."""
     cluster: Ints | None = None
     """Numbered from 0, if the job has a cluster column."""
+    twice: Bools | None = None
+    """Whether a peer has one of this row's variables too. Changing the nodes' order would set such rows apart."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A study fitted across nodes."""
 
 from estimation.result import Federation as FederationRecord
-from estimation.result import Result, ResultSet
+from estimation.result import Result, ResultSet, by_name
 from estimation.study import Study
 from protocol.federation import Federation
 from protocol.identity import Identity
@@ -39,7 +39,7 @@ def fit_federated(
             for member in job.members
         ],
     )
-    for result in outcome["results"].values() if "results" in outcome else [outcome]:
+    for result in by_name(outcome).values():
         result["federation"] = record
         result["warnings"] += [{"code": code, "message": text} for code, text in federation.partition.warnings()]
     return outcome

@@ -38,10 +38,11 @@ def upload_share(
     cross, sums = np.zeros((len(support), width), np.uint64), np.zeros(width)
     for share in shares:
         scaled = np.multiply(share.T, factors[support, None], order="C")
-        sums[support] += scaled.sum(axis=1) / factors[support]
         scaled += dither.random(scaled.shape, np.float32)
         with np.errstate(invalid="raise"):
             rounded = np.floor(scaled, out=scaled).astype(np.int64).view(np.uint64)
+        # Of the rounded values, as the products are, so that their errors cancel when a mean is taken out.
+        sums[support] += rounded.view(np.int64).sum(axis=1) / factors[support]
         drawn = {node: mask.stream.words(len(mask.support), len(share)) for node, mask in masks.items()}
         hidden = rounded + drawn[own]
         upload(hidden)

@@ -27,7 +27,7 @@ def link_clusters(
 ) -> tuple[list[LinkedPeople], list[LinkedClusters]]:
     parts, digests, usable, rows = _own_clusters(session, parts)
     counted = headcount([part.people for part in parts], len(digests))
-    segments = find_segments(session, True, token_key, lambda: digests, usable)
+    segments = find_segments(session, True, token_key, digests, usable)
     agreements = agree(
         session,
         True,

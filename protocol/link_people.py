@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from estimation.arrays import Bools, Ints
 from estimation.data.needs import SITE
 from estimation.data.patterns import Bits
 from estimation.data.people import People, observed_cells, usable_rows
@@ -24,16 +25,29 @@ class LinkedPeople:
     people: People
     cluster: Labels | None
     """Until `link_clusters` numbers them."""
+    twice: Ints
+    """The rows in which another holder has one of this node's variables too."""
 
 
 def link_people(session: Session, token_key: bytes) -> list[LinkedPeople]:
-    keys, usable = session.dataset.keys, usable_rows(session.dataset.table, session.needs)
-    segments = find_segments(
-        session, False, token_key, lambda: keys.digests if keys else np.zeros((0, 2), np.uint64), usable
-    )
+    keys = session.dataset.keys
+    digests = keys.digests if keys else np.zeros((0, 2), np.uint64)
+    segments = find_segments(session, False, token_key, digests, _offered_rows(session))
     observed = {segment.holders: _own_cells(session, segment) for segment in segments}
     agreements = agree(session, False, segments, partial(_note, session, observed))
     return [_people(session, agreement, observed[agreement.segment.holders]) for agreement in agreements]
+
+
+def _offered_rows(session: Session) -> Bools:
+    """Under FIML, a row with values but no label is offered too: to leave it out would pass them off as missing."""
+    table, needs = session.dataset.table, session.needs
+    usable = usable_rows(table, needs)
+    if needs.missing == "fiml" and session.name in session.roster.person_linkers:
+        unlabelled = np.flatnonzero(~usable)
+        usable[unlabelled] = observed_cells(table, needs, session.roster.variables(session.name), unlabelled).any(
+            axis=1
+        )
+    return usable
 
 
 def _own_cells(session: Session, segment: Segment) -> Bits | None:
@@ -45,7 +59,9 @@ def _own_cells(session: Session, segment: Segment) -> Bits | None:
 
 
 def _own_labels(session: Session, segment: Segment, column: str) -> Labels:
-    return session.dataset.table.labels[column].take(segment.units).compact()
+    """A missing label is the empty text."""
+    labels = session.dataset.table.labels[column].take(segment.units)
+    return Labels(labels.codes + 1, ("", *labels.names)).compact()
 
 
 def _digest(labels: Labels) -> bytes:
@@ -93,11 +109,19 @@ def _people(session: Session, agreement: Agreement, own: Bits | None) -> LinkedP
         group=_labels(session, agreement, needs.group),
         cluster=cluster.codes if cluster else None,
     )
+    mine = set(session.roster.variables(session.name))
+    is_held_twice = any(mine.intersection(session.roster.variables(peer)) for peer in agreement.notes)
+    twice = people.rows if is_held_twice else people.rows[:0]
     if own is not None:
         cells = np.array([own if node == session.name else agreement.notes[node].observed for node in holders])
-        ceded = own & np.bitwise_or.reduce(cells[: holders.index(session.name)])
+        place = holders.index(session.name)
+        ceded = own & np.bitwise_or.reduce(cells[:place])
+        twice = people.rows[(ceded | own & np.bitwise_or.reduce(cells[place + 1 :])).any(axis=1)]
         people = replace(people, observed=np.bitwise_or.reduce(cells), ceded=ceded if ceded.any() else None)
+    unlabelled = [labels.codes == 0 for labels in (people.group, cluster) if labels and labels.names[:1] == ("",)]
+    if unlabelled:
+        people = people.take(~np.any(unlabelled, axis=0))
     people = people.analysable(needs)
     if cluster is not None and people.cluster is not None:
         cluster = Labels(people.cluster, cluster.names).compact()
-    return LinkedPeople(holders, agreement.seed, people, cluster)
+    return LinkedPeople(holders, agreement.seed, people, cluster, twice)

@@ -49,10 +49,12 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
     ),
     "labels-disagree": (
         DataError,
-        "{node} and a linked node give one person different values of {subject}. Their custodians must reconcile them.",
+        "{node} and a linked node give one person different values of {subject}, or one leaves it blank. "
+        "Their custodians must reconcile them.",
     ),
     "rows-disagree": (FederationError, "{node} and {subject} were not given the same linked rows."),
     "extreme-trial-point": (FederationError, "{node} refused a trial point too extreme to answer precisely."),
+    "round-too-large": (UnsupportedError, "One round asks too much of {node}. Fit fewer groups or models at once."),
     "undeclared-query": (UnsupportedError, "{node} was asked for more than the job declared."),
     "bad-signature": (FederationError, "{node} received a message that does not match its sender's key."),
     "replay": (FederationError, "{node} received a second, different message under a number already used."),

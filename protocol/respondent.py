@@ -18,6 +18,8 @@ from protocol.stake import Stake
 from protocol.tokens import Words
 from protocol.uploads import UploadWriter
 
+MAX_PRODUCTS = 2**25
+
 
 class Respondent:
     def __init__(self, session: Session, stake: Stake, slots: Slots, scaling: Scaling) -> None:
@@ -28,6 +30,10 @@ class Respondent:
 
     def answer(self, queries: tuple[Query, ...]) -> Term:
         """Upload what is split, and return this node's term of the round's sum."""
+        variables = len(self._session.needs.variables)
+        sizes = (query.width(variables) ** 2 if isinstance(query, GramQuery) else query.numbers for query in queries)
+        if sum(sizes) > MAX_PRODUCTS:
+            raise UnsupportedError("round-too-large", f"One round asks for more than {MAX_PRODUCTS:,} products.")
         words = [self._gram(number, query) for number, query in enumerate(queries) if isinstance(query, GramQuery)]
         self._uploads.flush()
         higher = [self._higher(query) for query in queries if isinstance(query, HigherQuery)]

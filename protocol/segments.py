@@ -53,13 +53,11 @@ def share_token_key(session: Session) -> bytes:
     return key
 
 
-def find_segments(
-    session: Session, of_clusters: bool, key: bytes, digests: Callable[[], Digests], usable: Bools
-) -> list[Segment]:
+def find_segments(session: Session, of_clusters: bool, key: bytes, digests: Digests, usable: Bools) -> list[Segment]:
     """This node's usable units, by who holds them. Takes a round if any node links at this level."""
     roster, alone = session.roster, (session.name,)
     if session.name in roster.linkers(of_clusters):
-        return _linked_segments(session, of_clusters, tokenize(digests(), key), usable)
+        return _linked_segments(session, of_clusters, tokenize(digests, key), usable)
     if roster.linkers(of_clusters):
         session.answer(Offered(pack(usable[:0])))
         session.next_request(Segments)

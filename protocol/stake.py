@@ -67,11 +67,10 @@ class Stake:
             _joined(shared).astype(bool),
             _joined([part for part in cluster if part is not None]) if self.holding.needs.cluster else None,
         )
-        return (
-            _by_person(release, [part.people for part in self.people])
-            if self.holding.needs.two_level and self.people
-            else release
-        )
+        if self.holding.needs.two_level and self.people:
+            release = _by_person(release, [part.people for part in self.people])
+        twice = _joined([part.twice for part in self.people])
+        return replace(release, twice=np.isin(release.rows, twice)) if len(twice) else release
 
 
 def _by_person(by_cluster: Release, people: Sequence[People]) -> Release:

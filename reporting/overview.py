@@ -114,13 +114,13 @@ def _federation(federation: Federation) -> Panel:
         ("Mode", federation["mode"]),
         ("Partition", federation["partition"]),
         ("Nodes", len(federation["nodes"])),
-        ("Rows linked across nodes", federation["rows_linked"]),
+        ("Rows linked across nodes", federation["rows_linked"] or None),
         ("Rounds", federation["rounds"]),
         ("Messages", federation["messages"]),
         ("Bytes", federation["bytes"]),
         *((f"Held at {printable(hold['node'])} for", hold["rule"]) for hold in federation["holds"]),
     ]
-    return Panel("Federation", [(label, written(value)) for label, value in lines])
+    return Panel("Federation", [(label, written(value)) for label, value in lines if value is not None])
 
 
 def _measures(result: Result, title: str, labels: dict[str, str]) -> Panel:

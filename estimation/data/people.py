@@ -39,11 +39,14 @@ class People:
         )
 
     def analysable(self, needs: Needs) -> "People":
-        """Without those who have no variable, or lack a required one."""
-        if self.observed is None:
-            return self
-        required = pack(np.isin(needs.variables, needs.required))
-        return self.take(self.observed.any(axis=1) & (self.observed & required == required).all(axis=1))
+        """Without those who are in no wanted group, have no variable, or lack a required one."""
+        keep = np.ones(len(self.rows), bool)
+        if self.group is not None and needs.groups is not None:
+            keep &= np.array([name in needs.groups for name in self.group.names], bool)[self.group.codes]
+        if self.observed is not None:
+            required = pack(np.isin(needs.variables, needs.required))
+            keep &= self.observed.any(axis=1) & (self.observed & required == required).all(axis=1)
+        return self if keep.all() else self.take(keep)
 
     def read(self, table: Table, needs: Needs, place: slice) -> Floats:
         """The values that this holder supplies, and NaN for the rest."""
@@ -55,13 +58,14 @@ class People:
 
 
 def usable_rows(table: Table, needs: Needs) -> Bools:
-    """The rows that lack nothing which this holder ought to have for them."""
+    """The rows that lack nothing which this holder ought to have for them.
+
+    Linked peers learn which these are, so they must not depend on what a label says.
+    """
     usable = np.ones(len(table), bool)
     for column in needs.label_columns:
         if column in table.labels:
-            labels = table.labels[column]
-            wanted = [column != needs.group or needs.groups is None or name in needs.groups for name in labels.names]
-            usable &= np.array([*wanted, False])[labels.codes]
+            usable &= table.labels[column].codes >= 0
     if needs.missing == "listwise":
         columns = {column for name in needs.variables if table.holds(name) for column in factors(name)}
         for place, values in table.chunks([name for name in table.names if name in columns], np.arange(len(table))):

@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from estimation.data.census import Census, Group, Spread, Strata
 from estimation.data.needs import MAX_GROUPS, Needs
 from estimation.data.patterns import unpack
 from estimation.data.totals import Total
 from estimation.errors import DataError
+
+MAX_KINDS = 2**22
 
 _CONSTANT = 4 * np.finfo(float).eps
 
@@ -28,8 +30,8 @@ class Kind(NamedTuple):
 class Slots(Struct, frozen=True):
     """Where one holder's kinds go in the tally. It says how many others there are, but not which."""
 
-    groups: int
-    kinds: int
+    groups: Annotated[int, Meta(ge=0, le=MAX_GROUPS)]
+    kinds: Annotated[int, Meta(ge=0, le=MAX_KINDS)]
     group_of: tuple[int, ...]
     kind_of: tuple[int, ...]
 
@@ -57,6 +59,10 @@ class Layout:
         ordered = sorted(set(kinds), key=lambda kind: (-int.from_bytes(kind.observed).bit_count(), kind))
         found = sorted({kind.label for kind in ordered}, key=str)
         check_group_count(needs, len(found))
+        if len(ordered) > MAX_KINDS:
+            raise DataError(
+                "too-many-patterns", f"The limit is {MAX_KINDS:,} missingness patterns. Use fewer variables."
+            )
         for label in needs.groups or ():
             if label not in found:
                 message = f"No usable row has {needs.group} = {label!r}. Correct group_order, or leave it out."

@@ -77,7 +77,9 @@ class Case:
         people = of_people(application.dataset_name, application.dataset, release, needs)
         books = [Ledger(db, self._store.secret, people, needs.higher_moments)]
         if needs.two_level and needs.cluster:
-            clusters = of_clusters(people, release, needs.cluster, books[0].earlier_variables())
+            earlier = books[0].earlier_variables()
+            yield from screening.within_leverage(people, release, earlier if books[0].new else [], self._rules)
+            clusters = of_clusters(people, release, needs.cluster, earlier)
             books.append(Ledger(db, self._store.secret, clusters, needs.higher_moments))
         # Clusters are no more than their people, so where there are clusters they settle what is too few.
         yield from screening.small_strata(books[-1].cohort, needs.higher_moments, self._rules)

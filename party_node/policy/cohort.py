@@ -1,7 +1,7 @@
 """A release as the rules see it: units, cut into strata. A two-level study has one of people and one of clusters."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints
-from estimation.data.needs import Needs
+from estimation.data.needs import Needs, factors
 from estimation.data.table import Table
 from protocol.custody import Dataset, Keys, Release
 from protocol.tokens import as_bytes, hash_keys
@@ -37,6 +37,8 @@ class Cohort:
     """None is empty, and those of a group are together."""
     shared: Bools
     """For each row of the table."""
+    partners: tuple[str, ...]
+    """The variables of linked peers, with which these are multiplied."""
 
     @cached_property
     def groups(self) -> list[range]:
@@ -62,10 +64,13 @@ def of_people(name: str, dataset: Dataset, release: Release, needs: Needs) -> Co
     stratum, widths = release.stratum, release.observed
     if needs.two_level:  # sums over people are not cut by their clusters' size
         stratum, widths = np.zeros_like(stratum), np.array([len(needs.person_level)])
+    if release.twice is not None:
+        stratum, widths = 2 * stratum + release.twice, widths.repeat(2)
     shared = np.zeros(len(dataset.table), bool)
     shared[release.rows[release.shared]] = True
     strata = _cut(len(dataset.table), release.rows, stratum, release.group, widths)
-    return Cohort(name, "row", dataset, release.variables, strata, shared)
+    partners = sorted(set(needs.variables) - set(release.variables)) if release.shared.any() else []
+    return Cohort(name, "row", dataset, _named_alike(release.variables), strata, shared, _named_alike(partners))
 
 
 def of_clusters(people: Cohort, release: Release, column: str, earlier: Sequence[str]) -> Cohort:
@@ -86,7 +91,24 @@ def of_clusters(people: Cohort, release: Release, column: str, earlier: Sequence
     kept = order[first]
     strata = _cut(len(first), np.arange(len(first)), release.stratum[kept], release.group[kept], release.observed)
     shared = np.bincount(cluster, people.shared[rows]) > 0
-    return Cohort(f"{people.name}/{column}", "cluster", data, names[: len(people.variables)], strata, shared)
+    own = names[: len(people.variables)]
+    return Cohort(f"{people.name}/{column}", "cluster", data, own, strata, shared, people.partners)
+
+
+def within_clusters(
+    people: Cohort, release: Release, earlier: Sequence[str]
+) -> tuple[Callable[[Ints], Floats], Floats]:
+    """For places in the release: the deviations from this node's cluster means, and the highest possible hat value."""
+    assert release.cluster is not None
+    table, variables = people.data.table, list(dict.fromkeys([*people.variables, *earlier]))
+    _, first, cluster, size = np.unique(release.cluster, return_index=True, return_inverse=True, return_counts=True)
+    means = _means(table, variables, release.rows, cluster, first)
+    return lambda at: table.read(variables, release.rows[at]) - means[cluster[at]], 1 - 1 / size[cluster]
+
+
+def _named_alike(variables: Sequence[str]) -> tuple[str, ...]:
+    """`b:a` is `a:b`."""
+    return tuple(dict.fromkeys(":".join(sorted(factors(name))) for name in variables))
 
 
 def _cut(length: int, rows: Ints, stratum: Ints, group: Ints, widths: Ints) -> list[Stratum]:

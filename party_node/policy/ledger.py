@@ -53,6 +53,7 @@ class Entry:
     """An earlier release over one set."""
 
     version: str
+    partners: set[str]
     higher_moments: int
     is_released: bool
     """As opposed to reserved by a job that is still under way."""
@@ -69,7 +70,7 @@ class Ledger:
         self.numbers = identify(db, secret, cohort)
         """The register's number for each row of the table."""
         self.sets = [UnitSet.of(self.numbers[cohort.rows(span)]) for span in cohort.spans]
-        content = (cohort.name, cohort.data.version, sorted(cohort.variables), higher_moments)
+        content = (cohort.name, cohort.data.version, sorted(cohort.variables), sorted(cohort.partners), higher_moments)
         self.digest = hashlib.sha256(msgspec.msgpack.encode((content, sorted(s.digest for s in self.sets)))).digest()
 
     @cached_property
@@ -104,15 +105,15 @@ class Ledger:
     def entries(self, units: UnitSet) -> Iterator[Entry]:
         """The latest first."""
         found = self._db.execute(
-            """SELECT version, higher_moments, claim IS NULL, variables, sketch FROM sets
+            """SELECT version, partners, higher_moments, claim IS NULL, variables, sketch FROM sets
             JOIN entries ON entries.set_id = sets.id JOIN releases ON releases.id = release
             WHERE sets.cohort = ? AND sets.digest = ? ORDER BY release DESC""",
             (self.cohort.name, units.digest),
         )
-        for version, higher_moments, is_released, variables, sketch in found:
+        for version, partners, higher_moments, is_released, variables, sketch in found:
             sketches = np.frombuffer(sketch, "<u4").reshape(-1, min(units.size, marks.BUCKETS))
             by_name = dict(zip(msgspec.json.decode(variables), sketches, strict=True))
-            yield Entry(version, higher_moments, bool(is_released), by_name)
+            yield Entry(version, set(msgspec.json.decode(partners)), higher_moments, bool(is_released), by_name)
 
     def similar_sets(self, distance: int) -> Iterator[UnitSet]:
         """Every earlier set that differs from a new one by `distance` units or fewer, and a few others."""
@@ -166,10 +167,10 @@ class Ledger:
         if not self.new:
             return False
         cohort = self.cohort
-        variables = msgspec.json.encode(cohort.variables).decode()
+        variables, partners = (msgspec.json.encode(names).decode() for names in (cohort.variables, cohort.partners))
         release = self._db.execute(
-            "INSERT INTO releases VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)",
-            (cohort.name, self.digest, cohort.data.version, variables, self._higher_moments, claim),
+            "INSERT INTO releases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0)",
+            (cohort.name, self.digest, cohort.data.version, variables, partners, self._higher_moments, claim),
         ).lastrowid
         new = sorted(self.new, key=lambda at: -self.sets[at].size)
         self._db.executemany(
@@ -185,6 +186,8 @@ class Ledger:
     def _covers(self, entry: Entry, at: int) -> bool:
         variables = self.cohort.variables
         if not entry.is_released or entry.higher_moments < self._higher_moments or variables - entry.sketches.keys():
+            return False
+        if not entry.partners.issuperset(self.cohort.partners):
             return False
         return entry.version == self.cohort.data.version or all(
             np.array_equal(entry.sketches[name], now) for name, now in zip(variables, self.sketch(at), strict=True)

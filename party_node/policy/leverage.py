@@ -13,8 +13,8 @@ _ROUNDING = 1e-13
 """A combination of columns that is this small beside their values is taken for rounding error in an exact relation."""
 
 
-def high_leverage(read: Callable[[Ints], Floats], strata: Ints, limit: float) -> Ints:
-    """The rows whose hat value within their stratum exceeds `limit`.
+def high_leverage(read: Callable[[Ints], Floats], strata: Ints, limit: float | Floats) -> Ints:
+    """The rows whose hat value within their stratum exceeds `limit`, which may be given for each row.
 
     `strata` has rows for strata of one size, one on each line, and `read` gives the columns of any rows.
     """
@@ -27,7 +27,8 @@ def high_leverage(read: Callable[[Ints], Floats], strata: Ints, limit: float) ->
         found = []
         for rows, block in design:
             whitened = whitening @ block
-            found.append(rows[np.einsum("skn,skn->sn", whitened, whitened) > limit])
+            hat = np.einsum("skn,skn->sn", whitened, whitened)
+            found.append(rows[hat > (limit[rows] if isinstance(limit, np.ndarray) else limit)])
     return np.concatenate(found)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimation.arrays import Floats, Ints
 from estimation.data.table import CHUNK_ROWS
-from party_node.policy.cohort import Cohort
+from party_node.policy.cohort import Cohort, within_clusters
 from party_node.policy.differencing import small_differences
 from party_node.policy.ledger import Ledger
 from party_node.policy.leverage import high_leverage
@@ -17,7 +17,7 @@ from party_node.policy.overlap import Overlap
 from party_node.policy.rare_values import near_constant
 from party_node.policy.settings import Rules
 from party_node.policy.wording import counted, listed
-from protocol.custody import Finding
+from protocol.custody import Finding, Release
 
 _Case = TypeVar("_Case")
 
@@ -51,6 +51,23 @@ def few_clusters(cluster: Ints, group: Ints, rules: Rules) -> Iterator[Finding]:
                 f"of which the smallest has {counted(sizes.min(), 'row')}."
             )
             yield Finding("small-stratum", detail)
+        elif 0 < (several := int(np.count_nonzero(sizes > 1))) < rules.min_rows and sizes[sizes > 1].min() < rules.min_rows:
+            detail = f"Only {counted(several, 'cluster')} would set sums by cluster apart from sums by row."
+            yield Finding("small-stratum", detail)
+
+
+def within_leverage(people: Cohort, release: Release, earlier: Sequence[str], rules: Rules) -> Iterator[Finding]:
+    """A two-level job also releases the products of deviations from cluster means."""
+    read, highest = within_clusters(people, release, earlier)
+    places = np.flatnonzero(highest > 0)
+    # The intercept adds the same to every hat value.
+    found = high_leverage(read, places[None], rules.max_leverage * highest + 1 / len(places)) if len(places) else places
+    for shared, cases in _by_sharing(zip(release.shared[found].tolist(), found, strict=True)):
+        detail = (
+            f"Within clusters, some combination of {listed(sorted(people.variables))} singles out "
+            f"{counted(len(cases), 'row')}: perhaps a cluster's attribute that is miscoded there."
+        )
+        yield Finding("leverage", detail, shared)
 
 
 def rare_values(cohort: Cohort, rules: Rules) -> Iterator[Finding]:

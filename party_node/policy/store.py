@@ -36,7 +36,8 @@ _SCHEMA = (
     # A release has a claim for as long as its job runs, and is cleared before any of it leaves.
     """CREATE TABLE releases (
         id INTEGER PRIMARY KEY, cohort TEXT NOT NULL, digest BLOB NOT NULL, version TEXT NOT NULL,
-        variables TEXT NOT NULL, higher_moments INTEGER NOT NULL, claim BLOB, cleared INTEGER NOT NULL)""",
+        variables TEXT NOT NULL, partners TEXT NOT NULL, higher_moments INTEGER NOT NULL, claim BLOB,
+        cleared INTEGER NOT NULL)""",
     "CREATE INDEX releases_by_cohort ON releases (cohort)",
     "CREATE INDEX releases_by_digest ON releases (digest, claim)",
     "CREATE INDEX releases_by_claim ON releases (claim)",

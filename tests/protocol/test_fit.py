@@ -117,3 +117,16 @@ def test_the_first_holder_supplies_a_variable_held_twice(missing):
     assert_equal_fits(result, pooled_fit(FACTOR, table(columns), missing=missing))
     assert "held-twice" in [warning["code"] for warning in result["warnings"]]
     assert result["federation"]["rows_linked"] == 300
+
+
+def test_groups_a_hundred_deviations_apart_on_split_rows():
+    rng = np.random.default_rng(7)
+    group = np.arange(600) % 3
+    columns = {name: values + 50 * group for name, values in factor_data(rng, 600, 6).items()}
+    sites = {
+        f"n{n}": dataset(dict(list(columns.items())[n::2]), {"g": group} if n else None, range(600)) for n in range(2)
+    }
+    options = {"group": "g", "group_order": ["2", "0"]}
+    assert_equal_fits(
+        Network(sites).fit(FACTOR, **options), pooled_fit(FACTOR, table(columns, {"g": group}), **options)
+    )

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from estimation.data.higher import Kurtosis
 from estimation.data.needs import SITE, Needs
-from estimation.data.queries import Contribution, Scatter
+from estimation.data.queries import Contribution, Directions, LostCurvature, Scatter
 from estimation.data.weights import Point
 from estimation.errors import DataError, FedsemError
 from protocol.codec import decode, encode
@@ -196,3 +196,21 @@ def test_a_rule_on_shared_rows_holds_the_job_at_every_holder():
     with network.evidence(NEEDS):
         assert [finding.rule for finding in network.custodians["b"].cleared] == ["leverage"]
     assert {envelope.header.sender for envelope in network.sent("held")} == {"a", "b"}
+
+
+def test_naming_a_group_tells_a_peer_nothing_of_a_column_that_is_not_shareable():
+    network = Network(vertical(({"g": GROUP}, None), shared=False))
+    assert failure(network, replace(NEEDS, group="g", groups=("u",))).code == "not-shareable"
+    assert all(not decode(envelope.body, Segments).codes.any() for envelope in network.sent("segments"))
+
+
+def test_under_fiml_a_label_that_one_holder_leaves_blank_is_no_missing_data():
+    custodians = vertical(({"g": GROUP}, {"g": [None, *GROUP[1:]]}))
+    assert failure(Network(custodians), replace(NEEDS, group="g", missing="fiml")).code == "labels-disagree"
+
+
+def test_a_node_refuses_sizes_that_would_exhaust_it():
+    many_groups = rewriting(Count, lambda count: replace(count, slots=replace(count.slots, groups=10**9)))
+    assert failure(many_groups).code == "protocol-violation"
+    query = LostCurvature(point=Point(np.zeros(3), np.eye(3)), directions=Directions(*np.ones((3, 6000, 3))))
+    assert failure(Network(horizontal()), queries=[query]).code == "round-too-large"

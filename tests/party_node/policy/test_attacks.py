@@ -1,10 +1,12 @@
 """Each attack really works with its rules waived, and is held by default before anything leaves."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 
 from estimation.data.needs import Needs
-from estimation.data.queries import Contribution
+from estimation.data.queries import ClusterScatter, Contribution, Scatter
 from estimation.data.weights import Point
 from tests.party_node.policy.consortium import Consortium
 from tests.party_node.policy.desk import normal, take
@@ -176,3 +178,56 @@ def test_a_job_that_a_peer_rejects_leaves_no_mark_in_our_ledger(tmp_path, ours):
     with consortium.holding(peer={"leverage"}):
         consortium.products("xy")
     assert consortium.products("y")[0, 0] == 350
+
+
+def test_a_person_at_two_sites_under_either_order_of_the_nodes(tmp_path, ours):
+    tables = {"ours": ours | {"id": np.arange(200)}, "peer": PEER | {"id": np.arange(199, 349)}}
+    consortium, rules = Consortium(tmp_path, tables, {"new-roster"}), {"small-stratum", "leverage"}
+    with consortium.holding(ours=rules, peer=rules):
+        consortium.products("x", holders=2)
+    first, second = (consortium.products("x", order, approve=True, holders=2) for order in permutations(tables))
+    assert (first - second)[0, 1] == pytest.approx(ours["x"][199] - PEER["x"][0])
+
+
+def test_a_release_approved_alone_is_no_licence_beside_a_peers_column(tmp_path, ours):
+    ids = np.arange(200)
+    tables = {
+        "ours": {"id": ids, "x": ours["x"], "u": ours["x"] + (ids == VICTIM)},
+        "peer": {"id": ids, "y": ours["y"]},
+    }
+    consortium = Consortium(tmp_path, tables, {"new-roster", "leverage"})
+    consortium.products("xy")
+    consortium.products("u", ["ours"])
+    with consortium.holding(ours={"leverage"}, peer={"leverage"}):
+        consortium.products("uy", holders=2)
+
+
+def test_a_product_written_the_other_way_round_after_a_correction(demonstrate, ours):
+    corrected = ours | {"x": ours["x"] + (np.arange(200) == VICTIM)}
+
+    def attack(consortium):
+        before = consortium.products(["x:u", "y"])
+        consortium.sites["ours"].write(corrected)
+        change = consortium.products(["u:x", "y"]) - before
+        return change[1, 2] / change[0, 1]
+
+    demonstrate(attack, {"ours": ours}, ours["y"][VICTIM], {"differencing"})
+
+
+def test_a_clusters_attribute_that_one_person_has_wrong(demonstrate, ours):
+    ward = np.arange(200) // 5
+    ours |= {"ward": ward, "x": ours["x"][ward] + (np.arange(200) == VICTIM)}
+
+    def attack(consortium):
+        with consortium.evidence(Needs(("x", "y"), cluster="ward", two_level=True)) as evidence:
+            total, between = evidence.ask([Scatter(), ClusterScatter(5)])
+            return (total.products - between.products)[0, 1] * evidence.census.scale.prod()
+
+    secret = ours["y"][VICTIM] - ours["y"][ward == ward[VICTIM]].mean()
+    demonstrate(attack, {"ours": ours}, secret, {"leverage"})
+
+
+def test_one_pair_among_clusters_of_one(tmp_path, ours):
+    consortium = Consortium(tmp_path, {"ours": ours | {"ward": np.arange(200).clip(1)}}, {"new-roster"})
+    with consortium.holding(ours={"small-stratum"}):
+        consortium.products("xy", cluster="ward", higher_moments=20)
