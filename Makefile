@@ -25,3 +25,7 @@ $(BIN)/pip:
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/.installed
+
+# docs/performance.md says how to install the peers.
+bench: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.workloads

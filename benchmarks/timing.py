@@ -65,13 +65,13 @@ class Workload:
         return float(seconds), float(chisq.replace(b"NA", b"nan"))
 
 
-def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+def timed(call: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
     start = time.perf_counter()
-    outcome = call()
+    outcome = call(*arguments, **options)
     return time.perf_counter() - start, outcome
 
 
-def median_seconds(call: Callable[[], Any], runs: int) -> tuple[float, Any]:
+def median_seconds(runs: int, call: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
     """The median time, and the last outcome."""
-    times, outcomes = zip(*(timed(call) for _ in range(runs)), strict=True)
+    times, outcomes = zip(*(timed(call, *arguments, **options) for _ in range(runs)), strict=True)
     return statistics.median(times), outcomes[-1]

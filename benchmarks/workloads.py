@@ -56,7 +56,7 @@ def verdict(ratio: float, goal: float) -> str:
 def measure(name: str, workload: Workload, runs: int) -> tuple[str, str, dict[str, float]]:
     """A row of the ratio table, a row of the seconds table, and the ratios to lavaan for the plot."""
     goal, frame, model, options = GOALS[name], pl.read_parquet(workload.pooled), workload.model, workload.options
-    pooled, result = median_seconds(lambda: fedsem.fit(model, frame, **options).to_dict(), 5)
+    pooled, result = median_seconds(7, lambda: fedsem.fit(model, frame, **options).to_dict())
     chisq = result["fit"]["chisq"]
     peers = {peer: found for peer in goal.peers if (found := workload.peer(peer, goal.peer_runs))}
     lavaan, lavaan_chisq = peers["lavaan"]
@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="write the ratios to lavaan here, as SVG")
     args = parser.parse_args()
     print(
-        "| workload | pooled ÷ fastest peer (goal) | federated ÷ pooled lavaan, worst case (goal) |\n| --- | --- | --- |"
+        "| workload | pooled ÷ fastest peer (goal) | federated ÷ lavaan, worst case (goal) |\n| --- | --- | --- |"
     )
     seconds, ratios = [], {}
     for name in args.names:
