@@ -36,9 +36,10 @@ class HttpLink:
         if self._outbox:
             self._exchange(wait=False)
 
-    def receive(self, awaited: str) -> Envelope:
-        while self._outbox or not self._inbox:
-            self._exchange(wait=not self._inbox)
+    def receive(self, *awaited: str) -> Envelope:
+        # An upload is always followed by its round's answer, and can wait for that.
+        while not self._inbox or any(queued.header.kind != UPLOAD for queued in self._outbox):
+            self._exchange(wait=not self._inbox, awaited=awaited)
         envelope = self._inbox.popleft()
         self._journal.received(envelope)
         return envelope
@@ -48,7 +49,7 @@ class HttpLink:
         self._outbox.clear()
         self._exchange(wait=True)
 
-    def _exchange(self, *, wait: bool) -> None:
+    def _exchange(self, *, wait: bool, awaited: tuple[str, ...] = ()) -> None:
         if self._ended:
             raise SessionEnded
         # Once the attempt is known to be over, nothing more leaves: the call only fetches the head.
@@ -58,7 +59,7 @@ class HttpLink:
             self._journal.sent(envelope)
         if envelopes:
             self._journal.commit()
-        request = Exchange(self._attempt, self._received, envelopes, wait)
+        request = Exchange(self._attempt, self._received, envelopes, wait, awaited)
         delivery = self._hub.insist(EXCHANGE, request, Delivery, self._cancelled)
         if delivery and delivery.ended:
             self._journal.witnessed(delivery.ended)

@@ -1,7 +1,7 @@
 """One role's end of an attempt: it signs what is sent, and verifies, orders and de-duplicates what arrives."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from estimation.errors import FederationError
@@ -38,11 +38,15 @@ class Channel:
     def receive(self, sender: str, expected: type[M]) -> M:
         return self.read(self.take(sender), expected)
 
+    def await_all(self, senders: Collection[str]) -> None:
+        """Return once each sender's next envelope has come."""
+        while missing := [sender for sender in senders if (sender, self._taken[sender]) not in self._waiting]:
+            self._accept(self.link.receive(*missing))
+
     def take(self, sender: str) -> Envelope:
         """The sender's next envelope, verified."""
+        self.await_all([sender])
         number = sender, self._taken[sender]
-        while number not in self._waiting:
-            self._accept(self.link.receive(sender))
         self._taken[sender] += 1
         envelope = self._waiting.pop(number)
         if self.on_arrival is None:

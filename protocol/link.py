@@ -28,8 +28,11 @@ class Link(Protocol):
         """Pass on what is queued."""
         ...
 
-    def receive(self, awaited: str) -> Envelope:
-        """Flush, then wait for the next envelope from anyone; but for an upload, only from `awaited`."""
+    def receive(self, *awaited: str) -> Envelope:
+        """Flush, then wait for the next envelope from anyone; but for an upload, only from one of `awaited`.
+
+        The role needs an envelope from each of those, so a transport may wait until it can fetch them in one call.
+        """
         ...
 
 

@@ -97,6 +97,7 @@ class Session:
         """Tell each of these peers something, sealed, and hear the like from each."""
         for peer, content in contents.items():
             self.tell(peer, purpose, content)
+        self.channel.await_all(contents)
         return {peer: self.hear(peer, purpose, kind) for peer in contents}
 
     def contribute(self, term: secure_sum.Term, split: bool) -> None:

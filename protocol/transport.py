@@ -190,6 +190,8 @@ class Exchange(Struct, frozen=True):
     envelopes: tuple[Envelope, ...] = ()
     """In the order of their `sequence` for each receiver, and at most one upload."""
     wait: bool = True
+    awaited: Annotated[tuple[_Name, ...], Meta(max_length=1000)] = ()
+    """With `wait`, the answer is put off until there is an envelope from each of these."""
 
 
 class Delivery(Struct, frozen=True):

@@ -23,12 +23,12 @@ class Inbox:
             self._envelopes.clear()
             self._ready.notify()
 
-    def take(self, awaited: str) -> Envelope:
+    def take(self, awaited: tuple[str, ...]) -> Envelope:
         """The earliest envelope that is no other node's upload. Once closed, raises the reason."""
         with self._ready:
             while self._end is None:
                 for place, envelope in enumerate(self._envelopes):
-                    if envelope.header.kind != UPLOAD or envelope.header.sender == awaited:
+                    if envelope.header.kind != UPLOAD or envelope.header.sender in awaited:
                         return self._envelopes.pop(place)
                 self._ready.wait()
             raise self._end

@@ -32,11 +32,11 @@ class ThreadLink:
             self._loop.call_soon_threadsafe(self._session.pass_on, self._queued)
             self._queued = []
 
-    def receive(self, awaited: str) -> Envelope:
+    def receive(self, *awaited: str) -> Envelope:
         self.flush()
         self.waiting_since = time.monotonic()
         envelope = self._session.inbox.take(awaited)
         self.waiting_since = None
         if envelope.header.kind == UPLOAD:
-            self._loop.call_soon_threadsafe(self._session.upload_taken, awaited)
+            self._loop.call_soon_threadsafe(self._session.upload_taken, envelope.header.sender)
         return envelope

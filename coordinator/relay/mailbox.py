@@ -15,6 +15,10 @@ class Mailbox:
         self.envelopes.append(envelope)
         self.changed.notify()
 
+    def has_all(self, senders: tuple[str, ...]) -> bool:
+        """Whether it has anything, and an envelope from each of these."""
+        return bool(self.envelopes) and {envelope.header.sender for envelope in self.envelopes}.issuperset(senders)
+
     def acknowledge(self, received: int) -> list[Envelope]:
         """Drop and return those before the cursor."""
         count = max(received - self.acknowledged, 0)

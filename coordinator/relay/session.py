@@ -81,8 +81,9 @@ class Session:
             await self._accept(node, exchange.envelopes)
 
         def is_ready() -> bool:
-            stale = exchange.received < mailbox.acknowledged
-            return bool(self.end or stale or (mailbox.envelopes if exchange.wait else not self._is_behind(node)))
+            if self.end or exchange.received < mailbox.acknowledged:
+                return True
+            return mailbox.has_all(exchange.awaited) if exchange.wait else not self._is_behind(node)
 
         await mailbox.changed.wait(is_ready, self._settings.poll_seconds)
         if self.end:

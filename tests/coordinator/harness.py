@@ -244,7 +244,7 @@ class _Link:
     def flush(self):
         self._exchange(False)
 
-    def receive(self, awaited):
+    def receive(self, *awaited):
         while self.outbox or not self.inbox:
             self._exchange(not self.inbox)
         return self.inbox.popleft()

@@ -89,7 +89,7 @@ class MemoryLink:
     def flush(self):
         pass
 
-    def receive(self, awaited):
+    def receive(self, *awaited):
         if (envelope := self.inbox.get(timeout=60)) is None:
             raise SessionEnded
         return envelope
