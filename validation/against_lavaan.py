@@ -8,63 +8,66 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import fedsem
 from validation.cases import FAMILIES, make_case
+from validation.differences import Answer, differences, has_warned, is_no_lower, shortfall
 
-Rows = dict[tuple[str, ...], dict[str, Any]]
-
-CASES = {"complete": 300, "incomplete": 60, "two-level": 40}
-LIKELIHOOD_SCALE = ("chisq", "logl", "aic", "bic")
-
-
-def named(rows: list[dict[str, Any]] | None) -> Rows:
-    found = {}
-    for row in rows or ():
-        if row["op"] not in ("==", "<", ">"):
-            sides = [row["lhs"], "" if row["op"] == ":=" else row["rhs"]]
-            left, right = sorted(sides) if row["op"] == "~~" else sides
-            found[left, row["op"], right, row["group"] or row["level"] or ""] = row
-    return found
+CASES = {"complete": 300, "incomplete": 60, "two-level": 40, "awkward": 100, "thin-two-level": 20}
+AGREE, DIFFER = "agree", "differ"
 
 
-def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[str]:
-    """The tolerances cover lavaan's own stopping error."""
-
-    def differ(name: object, got: float | None, want: float | None, absolute: float, relative: float) -> Iterator[str]:
-        if want is not None and (got is None or abs(got - want) > absolute + relative * abs(want)):
-            yield f"{name}: {got}, lavaan {want}"
-
-    if not ours["converged"]:
-        yield "did not converge"
-    for name in sorted(ours["fit"].keys() & theirs["fit"].keys()):
-        absolute = 5e-3 if any(part in name for part in LIKELIHOOD_SCALE) and "factor" not in name else 3e-4
-        yield from differ(name, ours["fit"][name], theirs["fit"][name], absolute, 1e-3 * ("scal" in name))
-    got, want = named(ours["parameters"]), named(theirs["parameters"])
-    yield from (f"{key}: only in {'fedsem' if key in got else 'lavaan'}" for key in got.keys() ^ want.keys())
-    for key in (key for key in want if key in got):
-        limits = {"est": (5e-3 * (want[key]["se"] or 0) + 1e-5, 1e-5), "se": (1e-5, 3e-3)}
-        for column, limit in (limits | dict.fromkeys(("std_lv", "std_all"), (1e-3, 1e-3))).items():
-            yield from differ((*key, column), got[key][column], want[key][column], *limit)
-    indices = named(ours["modification_indices"])
-    for key, row in named(theirs["modification_indices"]).items():
-        for column in ("mi", "epc"):
-            yield from differ((*key, column), indices.get(key, {}).get(column), row[column], 2e-3, 2e-3)
+def lavaan(paths: list[Path]) -> list[Answer]:
+    if new := [path for path in paths if not path.with_suffix(".lavaan.json").exists()]:
+        subprocess.run([os.environ.get("RSCRIPT", "Rscript"), Path(__file__).with_name("answer.R"), *new], check=True)
+    return [json.loads(path.with_suffix(".lavaan.json").read_text()) for path in paths]
 
 
-def compare(path: Path) -> list[str]:
-    case, theirs = json.loads(path.read_text()), json.loads(path.with_suffix(".lavaan.json").read_text())
+def restarted(path: Path, ours: Answer) -> Answer:
+    """lavaan's answer when it starts from fedsem's estimates."""
+    start = [{name: row[name] for name in ("lhs", "op", "rhs", "group", "level", "est")} for row in ours["parameters"]]
+    again = path.with_suffix(".restarted.json")
+    again.write_text(json.dumps(json.loads(path.read_text()) | {"start": start}))
+    return lavaan([again])[0]
+
+
+def judge(path: Path, theirs: Answer) -> tuple[str, list[object]]:
+    """The verdict, and whatever it leaves unexplained."""
+    case = json.loads(path.read_text())
     try:
-        ours = fedsem.fit(case["model"], path.with_suffix(".csv"), **case["options"]).to_dict()
+        ours = dict(fedsem.fit(case["model"], path.with_suffix(".csv"), **case["options"]).to_dict())
     except fedsem.FedsemError as error:
-        return [] if "error" in theirs else [f"refused: {error}", *theirs["warnings"]]
+        if error.code == "not-identified" and has_warned(theirs, "(vcov) does not appear", "could not be inverted"):
+            return "not identified, and lavaan's information is singular", []
+        return ("neither fits", []) if "error" in theirs else (DIFFER, [f"refused: {error}"])
+    if not ours["converged"]:
+        return ("neither fits", []) if "error" in theirs else (DIFFER, ["did not converge"])
     if "error" in theirs:
-        return [f"lavaan failed: {theirs['error']}"]
-    found = list(differences(dict(ours), theirs))
-    return found and [*found[:4], *theirs["warnings"]]
+        return "only fedsem converges", []
+    if not (found := list(differences(ours, theirs))):
+        return AGREE, []
+    kind = shortfall(ours, theirs) or (is_no_lower(ours, theirs) and _why_lower(path, ours, theirs))
+    return (kind, []) if kind else (DIFFER, [f"{len(found)} differences", *found[:2], *found[2:][-3:]])
+
+
+def _why_lower(path: Path, ours: Answer, theirs: Answer) -> str | None:
+    if has_warned(theirs, "exogenous at one level, but endogenous at another"):
+        return "lavaan fixes a mean that it says it frees, and fits no better"
+    again = restarted(path, ours)
+    if "error" not in again and (not any(differences(ours, again)) or shortfall(ours, again)):
+        return "lavaan stops below the maximum, and agrees when started there"
+    return None
+
+
+def write_case(folder: Path, family: str, seed: int) -> Path:
+    path = folder / f"{family}-{seed}.json"
+    if not path.exists():
+        case = make_case(family, seed)
+        case.frame.write_csv(path.with_suffix(".csv"))
+        path.write_text(json.dumps({"model": case.model, "options": case.options}))
+    return path
 
 
 def main() -> int:
@@ -72,24 +75,20 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--family", choices=FAMILIES, action="append")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--count", type=int, help="cases in each family")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for family in args.family or FAMILIES:
-        for seed in range(args.first_seed, args.first_seed + CASES[family]):
-            paths.append(path := args.folder / f"{family}-{seed}.json")
-            if not path.exists():
-                case = make_case(family, seed)
-                case.frame.write_csv(path.with_suffix(".csv"))
-                path.write_text(json.dumps({"model": case.model, "options": case.options}))
-    if new := [path for path in paths if not path.with_suffix(".lavaan.json").exists()]:
-        subprocess.run([os.environ.get("RSCRIPT", "Rscript"), Path(__file__).with_name("answer.R"), *new], check=True)
     failed = 0
-    for path in paths:
-        if found := compare(path):
-            failed += 1
-            print(path.stem, *found, sep="\n    ", flush=True)
-    print(f"{len(paths) - failed} agree, {failed} differ")
+    for family in args.family or FAMILIES:
+        seeds = range(args.first_seed, args.first_seed + (args.count or CASES[family]))
+        paths, verdicts = [write_case(args.folder, family, seed) for seed in seeds], Counter[str]()
+        for path, theirs in zip(paths, lavaan(paths), strict=True):
+            verdict, unexplained = judge(path, theirs)
+            verdicts[verdict] += 1
+            if unexplained:
+                print(path.stem, *unexplained, *theirs["warnings"], sep="\n    ", flush=True)
+        print(family, *(f"{count} {verdict}" for verdict, count in verdicts.most_common()), sep="\n    ", flush=True)
+        failed += verdicts[DIFFER]
     return bool(failed)
 
 

@@ -9,17 +9,32 @@ placed <- function(rows, fit) {
   setNames(rows, chartr(".", "_", names(rows)))
 }
 
+started <- function(fit, start) {
+  table <- parTable(fit)
+  names <- with(placed(table, fit), paste(lhs, op, rhs, group, level))
+  at <- with(start, pmin(match(names, paste(lhs, op, rhs, group, level)),
+                         match(names, ifelse(op == "~~", paste(rhs, op, lhs, group, level), "")), na.rm = TRUE))
+  table$est <- ifelse(table$free > 0 & !is.na(at), start$est[at], table$start)
+  table[table$block > 0, ]
+}
+
 answer <- function(case, data) {
   given <- case$options[setdiff(names(case$options), c("preset", "modification_indices"))]
   names(given) <- chartr("_", ".", sub("group_order", "group_label", names(given)))
   # fedsem never switches a marker, and converges the saturated model fully.
   given <- c(given, list(model = case$model, data = data, bad.marker.crit = 0, em.h1.args = list(tol = 1e-9)))
-  fit <- do.call(if (is.null(case$options$preset)) "sem" else case$options$preset, given)
+  preset <- if (is.null(case$options$preset)) "sem" else case$options$preset
+  if (!is.null(case$start)) given$start <- started(do.call(preset, c(given, do.fit = FALSE)), case$start)
+  fit <- do.call(preset, given)
   if (!lavInspect(fit, "converged")) stop("did not converge")
   measures <- fitMeasures(fit)
+  rows <- parameterEstimates(fit, standardized = TRUE, remove.eq = FALSE, remove.ineq = FALSE, remove.system.eq = FALSE)
+  rows$std.all.se <- standardizedSolution(fit, remove.eq = FALSE, remove.ineq = FALSE)$se
+  explained <- parameterEstimates(fit, rsquare = TRUE)
   list(
     fit = setNames(as.list(unclass(measures)), chartr(".", "_", names(measures))),
-    parameters = placed(parameterEstimates(fit, standardized = TRUE), fit),
+    parameters = placed(rows, fit),
+    r2 = placed(explained[explained$op == "r2", ], fit),
     modification_indices = if (isTRUE(case$options$modification_indices)) {
       tryCatch(placed(modindices(fit, minimum.value = 2), fit), error = function(error) NULL)
     }
@@ -29,7 +44,7 @@ answer <- function(case, data) {
 for (path in commandArgs(TRUE)) {
   warnings <- character()
   found <- withCallingHandlers(
-    tryCatch(answer(fromJSON(path), read.csv(sub("json$", "csv", path))), error = function(e) list(error = e$message)),
+    tryCatch(answer(fromJSON(path), read.csv(sub("(restarted.)?json$", "csv", path))), error = function(e) list(error = e$message)),
     warning = function(w) {
       warnings <<- c(warnings, gsub("\\s+", " ", w$message))
       invokeRestart("muffleWarning")

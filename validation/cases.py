@@ -1,4 +1,4 @@
-"""Seeded random models, each with data that it fits fairly well."""
+"""Seeded random models, each with its data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -192,7 +192,7 @@ def incomplete(case: Case) -> None:
     case.options |= {"missing": "fiml"} | ({"estimator": "MLR"} if case.chance(0.2) else {"modification_indices": True})
 
 
-def two_level(case: Case) -> None:
+def two_level(case: Case, spread: float = 1) -> None:
     low, high = [(2, 8), (2, 8), (1, 5), (5, 25)][case.rng.integers(4)]
     between = Case(case.rng, int(case.rng.integers(100, 220)), ["level: 2"])
     cluster = case.rng.permutation(np.repeat(np.arange(between.rows), case.rng.integers(low, high + 1, between.rows)))
@@ -212,12 +212,40 @@ def two_level(case: Case) -> None:
         between.columns["z"] = between.noise()
         between.lines.append(f"z ~ {'f' if 'f =~' in case.model else 'y'}")
     for name, values in between.columns.items():
-        case.columns[name] = case.columns.get(name, 0) + values[cluster]
+        case.columns[name] = case.columns.get(name, 0) + spread * values[cluster]
     case.lines += between.lines
     case.columns["cluster"], case.options["cluster"] = cluster, "cluster"
 
 
-FAMILIES: dict[str, Callable[[Case], None]] = {"complete": complete, "incomplete": incomplete, "two-level": two_level}
+def awkward(case: Case) -> None:
+    """Few rows, and a model that is wrong: improper solutions and several maxima are common."""
+    case.rows = int(case.rng.integers(60, 160))
+    complete(case)
+    names = [name for name in case.columns if name not in ("group", "cluster")]
+    for _ in range(2):
+        unmodelled = case.noise()
+        for name in case.rng.choice(names, 2, replace=False):
+            case.columns[name] = case.columns[name] + case.rng.normal() * unmodelled
+    if "group" in case.columns:
+        is_first = case.columns["group"] == "a"
+        for name in names:
+            case.columns[name] = (
+                case.columns[name] * case.rng.uniform(0.6, 1.5) ** is_first + case.rng.normal() * is_first
+            )
+
+
+def thin_two_level(case: Case) -> None:
+    """Hardly any variance between clusters."""
+    two_level(case, float(case.rng.uniform(0, 0.3)))
+
+
+FAMILIES: dict[str, Callable[[Case], None]] = {
+    "complete": complete,
+    "incomplete": incomplete,
+    "two-level": two_level,
+    "awkward": awkward,
+    "thin-two-level": thin_two_level,
+}
 
 
 def make_case(family: str, seed: int) -> Case:

@@ -1,14 +1,15 @@
 """Fitting one parameter table: placing it on the data, finding a start that works, and climbing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 
 from estimation.arrays import Floats
 from estimation.data.weights import Point
 from estimation.errors import DataError
-from estimation.fitting.optimizer import Solution, maximize
+from estimation.fitting.optimizer import MAX_ASKED_TRIALS, MAX_TRIALS, Solution, maximize
 from estimation.fitting.problem import ModelHeight, ModelProblem
 from estimation.fitting.setting import Setting
 from estimation.fitting.starts import start_values, tamed
@@ -53,25 +54,32 @@ def fit_table(table: ParameterTable, setting: Setting, sample: Sequence[Point]) 
         return (yield from climb(structure, setting.surfaces, setting.rough, setting.rows))
     stand_ins = [each.stand_in for each in setting.groups]
     trial = yield from climb(structure, stand_ins, setting.rough, setting.rows)
+    starts = _starts(structure, setting.rough)
     if trial.converged and not any(unseen.any() for unseen in setting.unseen):
-        fit = yield from _climb_from(ModelProblem(structure, setting.surfaces, setting.rows), trial.height.position)
-        if fit is not None:
-            return fit
-    return (yield from climb(structure, setting.surfaces, setting.rough, setting.rows, attempts=1))
+        starts = chain([trial.height.position], starts)
+    return (yield from _best(structure, setting.surfaces, setting.rows, islice(starts, 2), MAX_ASKED_TRIALS))
 
 
-def climb(
-    structure: Structure, surfaces: Sequence[Surface], rough: Sequence[Point], units: float, attempts: int = _ATTEMPTS
-) -> Task[Fit]:
-    """The first fit that converges, from several starts, or else the highest."""
-    fits: list[Fit] = []
+def climb(structure: Structure, surfaces: Sequence[Surface], rough: Sequence[Point], units: float) -> Task[Fit]:
+    return _best(structure, surfaces, units, _starts(structure, rough), MAX_TRIALS)
+
+
+def _starts(structure: Structure, rough: Sequence[Point]) -> Iterator[Floats]:
     tried = set()
-    for attempt in range(attempts):
+    for attempt in range(_ATTEMPTS):
         start = start_values(structure, rough, attempt)
-        if start.tobytes() in tried:
-            continue
-        tried.add(start.tobytes())
-        if fit := (yield from _climb_from(ModelProblem(structure, surfaces, units), start)):
+        if start.tobytes() not in tried:
+            tried.add(start.tobytes())
+            yield start
+
+
+def _best(
+    structure: Structure, surfaces: Sequence[Surface], units: float, starts: Iterable[Floats], most_trials: int
+) -> Task[Fit]:
+    """The first fit that converges, or else the highest."""
+    fits: list[Fit] = []
+    for start in starts:
+        if fit := (yield from _climb_from(ModelProblem(structure, surfaces, units), start, most_trials)):
             if fit.converged and all(fit.height.value > other.height.value - 1e-6 for other in fits):
                 return fit
             fits.append(fit)
@@ -84,9 +92,9 @@ def climb(
     return max(fits, key=lambda fit: fit.height.value)
 
 
-def _climb_from(problem: ModelProblem, start: Floats) -> Task[Fit | None]:
+def _climb_from(problem: ModelProblem, start: Floats, most_trials: int) -> Task[Fit | None]:
     for _ in range(30):
         if height := (yield from problem.evaluate(start)):
-            return (yield from maximize(problem, height))
+            return (yield from maximize(problem, height, most_trials))
         start = tamed(problem.structure, start)
     return None

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from itertools import count
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -10,13 +11,18 @@ from estimation.arrays import Floats
 from estimation.fitting.tasks import Task
 from estimation.result import Status
 
-MAX_ITERATIONS = 150
+MAX_TRIALS = 240
+"""The feasible points that one climb may try."""
+MAX_ASKED_TRIALS = 80
+"""The same for incomplete or clustered data, where each is always a round."""
 
 _TOLERANCE = 2e-7
 """Of √(gᵀI⁻¹g), which bounds the next step of every parameter in standard errors."""
 _TOLERANCE_WHEN_STALLED = 1e-4
 """Accepted where rounding stops all further progress, as with nearly collinear variables."""
-_MEMORY = 8
+_MEMORY = 16
+_SLOW = 20
+"""The iterations after which scoring counts as slow."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,9 @@ class Problem(Protocol[H]):
         """The height at the nearest position that meets the constraints. None if that is not feasible."""
         ...
 
-    def direction(self, height: H) -> Direction: ...
+    def direction(self, height: H, is_slow: bool) -> Direction:
+        """`is_slow` asks for Newton's step in place of the scoring step, if that is to be had without asking."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -63,11 +71,25 @@ class Solution(Generic[H]):
         return self.status == "converged"
 
 
-def maximize(problem: Problem[H], here: H) -> Task[Solution[H]]:
+@dataclass
+class _Trials(Generic[H]):
+    """Counts the points tried, so that a hopeless climb ends soon."""
+
+    problem: Problem[H]
+    left: int
+
+    def evaluate(self, position: Floats) -> Task[H | None]:
+        height = (yield from self.problem.evaluate(position)) if self.left else None
+        self.left -= height is not None
+        return height
+
+
+def maximize(problem: Problem[H], here: H, most_trials: int) -> Task[Solution[H]]:
+    trials = _Trials(problem, most_trials)
     history: deque[tuple[Floats, Direction]] = deque(maxlen=_MEMORY)
     least, since_least = np.inf, 0
-    for iteration in range(MAX_ITERATIONS):
-        direction = problem.direction(here)
+    for iteration in count():
+        direction = problem.direction(here, iteration >= _SLOW)
         size = direction.size
         least, since_least = (size, 0) if size < least else (least, since_least + 1)
         is_close = size < _TOLERANCE_WHEN_STALLED
@@ -78,14 +100,14 @@ def maximize(problem: Problem[H], here: H) -> Task[Solution[H]]:
         history.append((here.position, direction))
         better = None
         if len(history) > 1:
-            better = yield from _attempt(problem, here, _accelerated(history))
+            better = yield from _attempt(trials, here, _accelerated(history))
         if better is None:
             history = deque([history[-1]], maxlen=_MEMORY)
-            better = yield from _search(problem, here, direction.step)
+            better = yield from _search(trials, here, direction.step)
         if better is None:
-            return Solution(here, "converged" if is_close else "stalled", iteration)
+            break
         here = better
-    return Solution(here, "max-iterations", MAX_ITERATIONS)
+    return Solution(here, "converged" if is_close else "stalled" if trials.left else "max-iterations", iteration)
 
 
 def _accelerated(history: deque[tuple[Floats, Direction]]) -> Floats:
@@ -99,11 +121,11 @@ def _accelerated(history: deque[tuple[Floats, Direction]]) -> Floats:
     return step + mixture @ (positions + steps)
 
 
-def _search(problem: Problem[H], here: H, step: Floats) -> Task[H | None]:
+def _search(trials: _Trials[H], here: H, step: Floats) -> Task[H | None]:
     """Shorten the step until it climbs."""
     for _ in range(12):
         step = _bounded(here, step)
-        if better := (yield from _attempt(problem, here, step)):
+        if better := (yield from _attempt(trials, here, step)):
             return better
         step = 0.4 * step
     return None
@@ -114,15 +136,15 @@ def _bounded(here: Height, step: Floats) -> Floats:
     return step / max(1.0, float((np.abs(step) / (1 + np.abs(here.position))).max()))
 
 
-def _attempt(problem: Problem[H], here: H, step: Floats) -> Task[H | None]:
+def _attempt(trials: _Trials[H], here: H, step: Floats) -> Task[H | None]:
     """The height after this step, if it is higher."""
     if not np.isfinite(step).all() or here.gradient @ step < -1e-9:
         return None
-    there = yield from problem.evaluate(here.position + _bounded(here, step))
+    there = yield from trials.evaluate(here.position + _bounded(here, step))
     if there is None:
         return None
-    gain = there.value - here.value
-    if abs(gain) < 1e-10 * (abs(here.value) + problem.units) + 10 * here.noise * np.sqrt(problem.units):
+    gain, units = there.value - here.value, trials.problem.units
+    if abs(gain) < 1e-10 * (abs(here.value) + units) + 10 * here.noise * np.sqrt(units):
         # The values differ by no more than their rounding; the gradients still tell which is higher.
         gain = float((here.gradient + there.gradient) @ (there.position - here.position)) / 2 + 1e-13 + here.noise**2
     return there if gain > 0 else None

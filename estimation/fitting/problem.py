@@ -1,14 +1,15 @@
 """A model on its groups' surfaces, as a problem for the optimizer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from estimation.arrays import Floats
 from estimation.fitting.optimizer import Direction, Height
 from estimation.fitting.surface import Slope, Surface
-from estimation.fitting.tasks import Task, together
+from estimation.fitting.tasks import Task, together, unasked
+from estimation.linear import equilibrate, is_positive_definite
 from estimation.model.formulas import Constraints
 from estimation.model.projection import Projector
 from estimation.model.ram import Ram
@@ -21,6 +22,14 @@ class ModelHeight(Height):
     rams: list[Ram]
     jacobians: list[Jacobian]
     slopes: list[Slope]
+
+    def turned_back(self) -> "ModelHeight":
+        """With the factors as the model states them. Derivatives stay those in the parameters that were fitted."""
+        if not self.structure.turns:
+            return self
+        structure = self.structure.turned_back()
+        position = structure.in_fitted(np.eye(len(self.position))) @ self.position
+        return replace(self, structure=structure, position=position, rams=structure.rams(structure.values(position)))
 
     def gather(self, matrices: Sequence[Floats]) -> Floats:
         return gather(matrices, [jacobian.parameter for jacobian in self.jacobians], len(self.position))
@@ -62,9 +71,10 @@ class ModelProblem:
         noise = 3 * max(slope.noise for slope in slopes) * np.sqrt(len(free))
         return ModelHeight(free, value, gradient, noise, structure, rams, jacobians, slopes)
 
-    def direction(self, height: ModelHeight) -> Direction:
-        if self._has_moved(height.position):
-            self._informed_at, self._information = height.position, height.expected()
+    def direction(self, height: ModelHeight, is_slow: bool) -> Direction:
+        observed = unasked(height.observed()) if is_slow else None
+        if observed is not None or self._has_moved(height.position):
+            self._informed_at, self._information = height.position, _curvature(height.expected(), observed)
             self._projector = Projector.of(self._constraints, self._information, height.position, self.units)
         step = self._projector.bend(height.position, self._projector.covariance @ height.gradient)
         return Direction(step, self._information @ step if len(self._constraints) else height.gradient)
@@ -75,3 +85,13 @@ class ModelProblem:
             return True
         change = position - self._informed_at
         return bool(np.abs(change).max(initial=0) > 0.03 or change @ self._information @ change > 0.01 * self.units)
+
+
+def _curvature(expected: Floats, observed: Floats | None) -> Floats:
+    """As near the observed information as is positive definite. Far from the data, the expected is a poor guide."""
+    if observed is not None:
+        for share in (0, 0.001, 0.01, 0.1, 0.3, 0.6):
+            blend = observed + share * (expected - observed)
+            if is_positive_definite(equilibrate(blend)[0]):
+                return blend
+    return expected

@@ -37,7 +37,7 @@ class SaturatedProblem:
         noise = 3 * slope.noise * np.sqrt(self.informed.sum())
         return SaturatedHeight(position, slope.value, pack(slope.gradient) * self.informed, noise, slope)
 
-    def direction(self, height: SaturatedHeight) -> Direction:
+    def direction(self, height: SaturatedHeight, is_slow: bool) -> Direction:
         """The scoring step by conjugate gradients, since the information would have p⁴ entries."""
         slope, residual = height.slope, height.gradient
         step, search, product = np.zeros(len(residual)), np.zeros(len(residual)), np.inf
@@ -67,7 +67,7 @@ class DefiniteProblem(SaturatedProblem):
         point.covariance[self._between] = _clipped(point.covariance[self._between])
         return super().evaluate(pack(point))
 
-    def direction(self, height: SaturatedHeight) -> Direction:
+    def direction(self, height: SaturatedHeight, is_slow: bool) -> Direction:
         slope, between = height.slope, self._between
         assert isinstance(slope, ClusterSlope)
         force = self._unpack(height.gradient)

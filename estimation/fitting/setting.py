@@ -12,7 +12,7 @@ from estimation.data.weights import Point
 from estimation.errors import DataError
 from estimation.fitting.least_squares import GeneralizedSurface, MomentList, WeightedSurface
 from estimation.fitting.opening import GroupData
-from estimation.fitting.optimizer import maximize
+from estimation.fitting.optimizer import MAX_ASKED_TRIALS, maximize
 from estimation.fitting.saturated import DefiniteProblem, SaturatedProblem, pack
 from estimation.fitting.surface import Sample, Slope, Surface
 from estimation.fitting.tasks import Task, together
@@ -111,11 +111,11 @@ class Setting:
         start = yield from problem.evaluate(pack(rough))
         if start is None:
             raise DataError("collinear-variables", "Some variables are almost linear functions of others. Drop one.")
-        solution = yield from maximize(problem, start)
+        solution = yield from maximize(problem, start, MAX_ASKED_TRIALS)
         if self.table.two_level and not solution.converged:
             # With an indefinite covariance between clusters, the likelihood need not have a maximum.
             definite = DefiniteProblem(data.surface, data.window.rows, len(rough.mean), informed, free)
-            solution = yield from maximize(definite, start)
+            solution = yield from maximize(definite, start, MAX_ASKED_TRIALS)
         return solution.height.slope, solution.converged
 
     def _least_squares(self, index: int) -> Task[GeneralizedSurface | WeightedSurface]:

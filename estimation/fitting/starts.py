@@ -1,6 +1,7 @@
 """Starting values, from rough moments: a score for each factor, then a regression for each equation."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,11 +10,18 @@ from estimation.data.weights import Point
 from estimation.linear import made_definite
 from estimation.model.origin import Intercepts
 from estimation.model.ram import COVARIANCE, PATH
-from estimation.model.structure import Part, Structure, lower_order_first
+from estimation.model.structure import Part, Structure, gather, lower_order_first
+
+_FAR = 5
+"""Standard deviations from zero."""
 
 
 def start_values(structure: Structure, rough: Sequence[Point], attempt: int = 0) -> Floats:
-    """Later attempts mirror the factors with weak markers, then drop the regressions, then add seeded noise."""
+    """Later attempts mirror the factors with weak markers, then drop the regressions, then add seeded noise.
+
+    Between clusters the rough moments may be mostly noise. There the second and third take all loadings alike, and
+    the third gives each factor a negative variance, which no climb from a positive one reaches.
+    """
     blocks = (_BlockStart(structure, part, part.moments(rough[part.block.group])[1]) for part in structure.parts)
     values = np.concatenate([block.values(attempt) for block in blocks])
     if attempt > 2:
@@ -25,7 +33,33 @@ def start_values(structure: Structure, rough: Sequence[Point], attempt: int = 0)
     for index, row in enumerate(structure.table.rows):
         if row.start is not None and row.free >= 0 and not attempt:
             free[row.free] = row.start / structure.unit[index] / structure.factor[index]
-    return _with_intercepts(structure, free.astype(float), rough)
+    free = free.astype(float)
+    if structure.table.meanstructure:
+        with suppress(np.linalg.LinAlgError):  # the paths may form a loop of gain 1
+            free = _with_intercepts(structure, free, rough)
+            for _ in range(3 if np.abs(structure.offset).max() > _FAR else 0):
+                free = _nearer_the_means(structure, free, rough)
+    return free
+
+
+def _with_intercepts(structure: Structure, free: Floats, rough: Sequence[Point]) -> Floats:
+    intercepts, rams = Intercepts.free(structure), structure.rams(structure.values(free))
+    gap = np.concatenate([want.mean - got.mean for want, got in zip(rough, structure.points(rams), strict=True)])
+    free[structure.parameter[intercepts.rows]] += intercepts.solve(rams, gap) / structure.factor[intercepts.rows]
+    return free
+
+
+def _nearer_the_means(structure: Structure, free: Floats, rough: Sequence[Point]) -> Floats:
+    """Where intercepts are fixed, far means say more of a path than covariances do. One damped Gauss-Newton step."""
+    rams = structure.rams(structure.values(free))
+    damping, pull = np.full(len(free), 10.0), np.zeros(len(free))
+    damping[structure.parameter[Intercepts.free(structure).rows]] = 1e-6
+    normal = np.diag(damping)
+    for want, got, jacobian in zip(rough, structure.points(rams), structure.jacobians(rams), strict=True):
+        by_cell = jacobian.directions.mean
+        normal += gather([by_cell @ by_cell.T], [jacobian.parameter], len(free))
+        pull += np.bincount(jacobian.parameter, by_cell @ (want.mean - got.mean), len(free))
+    return free + np.linalg.lstsq(normal, pull)[0]
 
 
 def tamed(structure: Structure, free: Floats) -> Floats:
@@ -37,28 +71,16 @@ def tamed(structure: Structure, free: Floats) -> Floats:
     return np.where(factor[:-1] > 1, np.maximum(np.abs(free), 0.05), free) * factor[:-1]
 
 
-def _with_intercepts(structure: Structure, free: Floats, rough: Sequence[Point]) -> Floats:
-    if not structure.table.meanstructure:
-        return free
-    intercepts = Intercepts.free(structure)
-    try:
-        rams = structure.rams(structure.values(free))
-    except np.linalg.LinAlgError:
-        return free
-    gap = np.concatenate([want.mean - got.mean for want, got in zip(rough, structure.points(rams), strict=True)])
-    free[structure.parameter[intercepts.rows]] += intercepts.solve(rams, gap) / structure.factor[intercepts.rows]
-    return free
-
-
 class _BlockStart:
     """Builds up a covariance matrix of all the block's variables, and reads each row's start off it."""
 
     def __init__(self, structure: Structure, part: Part, sample: Floats) -> None:
+        self._is_between = part.block.level == "between"
         self._names, self._observed = part.block.variables, len(sample)
         self._kind, self._target, self._source = part.cells
         self._is_fixed = structure.parameter[part.rows] < 0
         self._is_loading = np.array([row.op == "=~" for row in structure.table.rows[part.rows]])
-        self._is_variance = (self._kind == COVARIANCE) & (self._target == self._source)
+        self._is_variance = part.cells.is_variance
         self._values = structure.fixed[part.rows].copy()
         self._covariance = np.eye(len(self._names))
         self._covariance[: len(sample), : len(sample)] = sample
@@ -80,12 +102,16 @@ class _BlockStart:
         elif is_regression.any():
             self._regress(is_regression)
         self._covary()
+        if attempt == 2 and self._is_between:
+            self._values[self._is_variance & (self._target >= self._observed)] *= -0.3
         return self._values
 
     def _measure(self, factor: int, rows: Ints, attempt: int) -> None:
         indicators = self._target[rows]
         among = self._covariance[np.ix_(indicators, indicators)]
         loadings = _loadings(among, self._fixed_variance[indicators])
+        if self._is_between and attempt in (1, 2):
+            loadings = 0.5 * np.sqrt(among.diagonal())
         spread = _spread(loadings, self._values[rows], self._fixed_variance[factor], among.diagonal(), attempt)
         _add_factor(self._covariance, factor, indicators, loadings, spread)
         shared = np.bincount(self._target[self._is_loading])[indicators]

@@ -46,6 +46,16 @@ def done(result: T) -> Task[T]:
     return result
 
 
+def unasked(task: Task[T]) -> T | None:
+    """The task's result if it needs no answers. Otherwise it is abandoned."""
+    try:
+        next(task)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    return None
+
+
 def run(task: Task[T], evidence: Evidence | None = None) -> T:
     """Finish a task. Without evidence, it must be one that asks nothing."""
     try:

@@ -11,7 +11,7 @@ from estimation.data.table import slices
 from estimation.inference.estimates import Estimates, Quantities
 from estimation.inference.uncertainty import Uncertainty
 from estimation.linear import equilibrate
-from estimation.model.formulas import closure, define
+from estimation.model.formulas import define
 from estimation.model.ram import PATH, Cells
 from estimation.model.routes import Routes
 from estimation.model.table import ParameterTable
@@ -33,7 +33,7 @@ def drawn_quantities(table: ParameterTable, options: Options) -> int:
 
 
 def _defining_rows(table: ParameterTable) -> list[int]:
-    return [table.labels[name] for name in closure(table, table.definitions) & table.labels.keys()]
+    return [table.labels[name] for name in table.closure(table.definitions) & table.labels.keys()]
 
 
 @dataclass(frozen=True)

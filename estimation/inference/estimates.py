@@ -53,6 +53,7 @@ class Estimates:
     @classmethod
     def of(cls, height: ModelHeight, centre: Floats) -> "Estimates":
         """`centre` is the data's, in standardized units."""
+        height = height.turned_back()
         return cls(height, Shift.of(height.structure, height.rams, centre))
 
     @cached_property
@@ -63,7 +64,8 @@ class Estimates:
         for index, row in enumerate(structure.table.rows):
             if row.value is not None:
                 value[index] = row.value
-        jacobian = (structure.parameter[:, None] == np.arange(structure.table.size)) * structure.factor[:, None]
+        is_own = structure.parameter[:, None] == np.arange(structure.table.size)
+        jacobian = structure.in_fitted(is_own * structure.factor[:, None])
         if self.shift.added.any():
             jacobian[self.shift.movable.rows] += self.shift.jacobian()
         jacobian *= structure.unit[:, None]
@@ -97,7 +99,7 @@ class Estimates:
         spread, growth = self._spreads[block]
         is_latent = np.tile(np.arange(len(spread) // 2) >= len(self.height.structure.parts[block].place), 2)
         cells = self.on_spreads(block, cells)
-        units = cells.units(spread)
+        units = self._units(block, cells)
         sign = np.where(cells.kind == PATH, -1, cells.kind == COVARIANCE)[:, None]
         std_all = np.where(value == 0, 0, value / units)
         std_jacobian = jacobian / units[:, None] - std_all[:, None] * (growth[cells.row] + sign * growth[cells.column])
@@ -107,7 +109,14 @@ class Estimates:
 
     def std_units(self, block: int, cells: Cells) -> Floats:
         """What divides raw values in these cells to standardize them fully."""
-        return self.on_spreads(block, cells).units(self._spreads[block][0])
+        return self._units(block, self.on_spreads(block, cells))
+
+    def _units(self, block: int, cells: Cells) -> Floats:
+        """A variance is a share of its variable's whole variance, even if that is negative."""
+        ram, scale = self.height.rams[block], self.height.structure.parts[block].scale
+        units, is_variance = cells.units(self._spreads[block][0]), cells.is_variance
+        units[is_variance] = (ram.covariance.diagonal() * scale**2)[cells.row[is_variance]]
+        return units
 
     def on_spreads(self, block: int, cells: Cells) -> Cells:
         """The cells as places in `_spreads`, where a covariance's variables are their residuals."""
@@ -119,9 +128,8 @@ class Estimates:
         """For each block: its variables' standard deviations, then their residuals', and the Jacobian of their logs."""
         structure, found = self.height.structure, []
         for part, ram in zip(structure.parts, self.height.rams, strict=True):
-            kind, row, column = part.free_cells
             left, right, _ = ram.derivatives(part.free_cells)
-            is_own = (kind == COVARIANCE) & (row == column) & (row == np.arange(len(ram.mean))[:, None])
+            is_own = part.free_cells.is_variance & (part.free_cells.row == np.arange(len(ram.mean))[:, None])
             by_cell = np.vstack([2 * (left * right).T, is_own])
             variance = np.concatenate([ram.covariance.diagonal(), ram.residual.diagonal()])
             spread = np.sqrt(np.concatenate([ram.covariance.diagonal(), np.abs(ram.residual.diagonal())]))
@@ -134,6 +142,6 @@ class Estimates:
         for part, ram in zip(self.height.structure.parts, self.height.rams, strict=True):
             explained = 1 - ram.residual.diagonal() / ram.covariance.diagonal()
             for index in sorted(set(part.cells.row[part.cells.kind == PATH].tolist())):
-                r2 = number(explained[index]) if ram.residual[index, index] >= 0 else None
+                r2 = number(explained[index]) if explained[index] <= 1 else None
                 found.append({**part.block.placed, "variable": part.block.variables[index], "r2": r2})
         return found

@@ -18,7 +18,7 @@ Measures = dict[str, float]
 @dataclass(frozen=True)
 class ChiSquare:
     value: float
-    df: int
+    df: float
     scaling: float
 
     @property
@@ -38,7 +38,7 @@ class ChiSquare:
         return ChiSquare(self.value / self.scaling, self.df, 1.0)
 
 
-def upper_tail(value: float, df: int) -> float:
+def upper_tail(value: float, df: float) -> float:
     return float(special.chdtrc(df, value)) if df > 0 else np.nan
 
 
@@ -98,8 +98,8 @@ def _incremental(own: ChiSquare, baseline: ChiSquare) -> Measures:
 def _rmsea(test: ChiSquare, per_group: float) -> Measures:
     """With its 90% interval, and the tests of RMSEA ≤ 0.05 and of RMSEA ≥ 0.08."""
     names = ("rmsea", "rmsea_ci_lower", "rmsea_ci_upper", "rmsea_pvalue", "rmsea_notclose_pvalue")
-    if test.df <= 0 or np.isnan(test.value):
-        return dict(zip(names, [0 * test.value] * 3 + [np.nan] * 2, strict=True))
+    if not test.df > 0 or np.isnan(test.value):
+        return dict(zip(names, [0 * test.value * test.df] * 3 + [np.nan] * 2, strict=True))
     value, size = test.value / test.scaling, test.df * per_group / test.scaling
     limits = [_noncentrality(value, test.df, below) for below in (0.95, 0.05)]
     close, poor = special.chndtr(value, test.df, size * np.array([0.05, 0.08]) ** 2)
@@ -108,14 +108,14 @@ def _rmsea(test: ChiSquare, per_group: float) -> Measures:
     )
 
 
-def _noncentrality(value: float, df: int, below: float) -> float:
+def _noncentrality(value: float, df: float, below: float) -> float:
     """That at which this share of the distribution lies below the value, or 0."""
     return float(special.chndtrinc(value, df, below)) if special.chdtr(df, value) > below else 0.0
 
 
 def _scaled(own: ChiSquare, baseline: ChiSquare, per_group: float) -> Measures:
     scaled = _tests(own.scaled, baseline.scaled) | _incremental(own.scaled, baseline.scaled)
-    scaled |= _rmsea(own.scaled, per_group)
+    scaled |= _rmsea(ChiSquare(own.value, own.df * own.scaling, 1.0), per_group)
     robust = _comparative(own, baseline) | _rmsea(own, per_group)
     return {
         "chisq_scaling_factor": own.scaling if own.df > 0 else np.nan,

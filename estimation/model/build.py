@@ -9,7 +9,7 @@ from estimation.data.needs import factors
 from estimation.errors import ModelError, UnsupportedError
 from estimation.limits import MAX_PARAMETERS, MAX_VARIABLES, require_at_most
 from estimation.model.defaults import Roles, default_covariances, default_means, exogenous_covariances, observed_means
-from estimation.model.equalities import full_name, number_parameters
+from estimation.model.equalities import full_name, number_parameters, partial_keys
 from estimation.model.table import Block, ParameterTable, Row
 from estimation.options import Options
 from estimation.result import Level, Notice
@@ -29,6 +29,7 @@ def build_table(statements: Statements, options: Options, groups: Labels = (None
     )
     _check_variables(blocks, options)
     meanstructure = _has_means(statements, options)
+    freed_markers = partial_keys(options) if "loadings" in options.group_equal else set()
     rows: list[Row] = []
     bounds: list[tuple[int, Modifier, float]] = []
     for index, ((section, _, _), block) in enumerate(zip(placed, blocks, strict=True)):
@@ -36,7 +37,9 @@ def build_table(statements: Statements, options: Options, groups: Labels = (None
             settings = {each.kind: _setting(each, block.group, len(groups)) for each in term.modifiers}
             limits = ((each, settings[each.kind]) for each in term.modifiers if each.kind in ("lower", "upper"))
             bounds += [(len(rows), each, limit) for each, limit in limits if isinstance(limit, float)]
-            rows.append(_stated(term, settings, index, roles[index], options))
+            is_marker = term.op == "=~" and not options.std_lv and roles[index].latent[term.lhs][0] == term.rhs
+            is_freed = block.group > 0 and (term.lhs, term.op, term.rhs) in freed_markers
+            rows.append(_stated(term, settings, index, is_marker and not is_freed))
         for row in _defaults(roles[index], blocks, index, options, meanstructure):
             if key_of(row.lhs, row.op, row.rhs) not in section.terms:
                 rows.append(row)
@@ -103,6 +106,7 @@ def _place(statements: Statements, groups: Labels) -> list[tuple[Section, int, L
 
 def _has_means(statements: Statements, options: Options) -> bool:
     stated = any(term.op == "~1" for section in statements.sections for term in section.terms.values())
+    stated |= not {"intercepts", "means"}.isdisjoint(options.group_equal)
     if stated or options.missing == "fiml" or options.preset == "growth" or statements.divided_by == "level":
         return True
     return bool(options.group or options.cluster) if options.meanstructure is None else options.meanstructure
@@ -115,12 +119,12 @@ def _setting(modifier: Modifier, group: int, groups: int) -> Setting:
     return modifier.settings[group % len(modifier.settings)]
 
 
-def _stated(term: Term, settings: dict[str, Setting], block: int, roles: Roles, options: Options) -> Row:
+def _stated(term: Term, settings: dict[str, Setting], block: int, is_marker: bool) -> Row:
     value, label, start = (settings.get(kind) for kind in ("value", "label", "start"))
     start = start if isinstance(start, float) else None
     if isinstance(label, float) and not math.isnan(label):  # a number among labels, as in c(a, 1)
         value = label
-    if value is None and term.op == "=~" and not options.std_lv and roles.latent[term.lhs][0] == term.rhs:
+    if value is None and is_marker:
         value = 1.0 if start is None else start
     fixed = value if isinstance(value, float) and not math.isnan(value) else None
     name = label if isinstance(label, str) and label else None

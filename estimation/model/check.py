@@ -27,7 +27,7 @@ class Diagnosis:
     @classmethod
     def of(cls, table: ParameterTable) -> "Diagnosis":
         """By the rank of the moments' Jacobian at a random point, which is its rank almost everywhere."""
-        structure = Structure.of(table, np.ones(len(table.variables)))
+        structure = Structure.of(table, _plausible_scale(table))
         equalities = tuple(each for each in table.comparisons if each.op == "==")
         if len(equalities) < len(table.comparisons):
             _random_point(Constraints(structure))  # only to see that there is one: it may be on a bound, so not typical
@@ -102,6 +102,20 @@ def is_recursive(table: ParameterTable) -> bool:
     except CycleError:
         return False
     return True
+
+
+def _plausible_scale(table: ParameterTable) -> Floats:
+    """Spreads of the observed variables at which the fixed paths and variances are as near 1 as they can be."""
+    fixed = [(row, abs(row.value)) for row in table.rows if row.value and (row.op in ("=~", "~") or row.is_variance)]
+    if all(0.01 < size < 100 for _, size in fixed):
+        return np.ones(len(table.variables))
+    names = dict.fromkeys((*table.variables, *(name for block in table.blocks for name in block.latent)))
+    place = {name: index for index, name in enumerate(names)}
+    powers = np.zeros((len(fixed), len(place)))
+    for line, (row, _) in zip(powers, fixed, strict=True):
+        line[place[row.cell[0]]] += 1
+        line[place[row.cell[1]]] += 1 if row.is_variance else -1
+    return np.exp(np.linalg.lstsq(powers, np.log([size for _, size in fixed]))[0][: len(table.variables)])
 
 
 def _random_point(constraints: Constraints) -> Floats:

@@ -17,7 +17,8 @@ def full_name(row: Row, block: Block) -> str:
 
 def number_parameters(rows: Sequence[Row], blocks: Sequence[Block], options: Options) -> tuple[Row, ...]:
     """Give each set of equal rows one free parameter, or one fixed value if any of them is fixed."""
-    exempt = _exempt(options, rows)
+    exempt = partial_keys(options)
+    _require_present(exempt, rows)
     referred = _referred_to(rows, blocks)
     sets: dict[Hashable, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
@@ -73,17 +74,20 @@ def _kind(row: Row, block: Block) -> str | None:
         return "means" if latent else "intercepts"
     if row.is_variance:
         return "lv.variances" if latent else "residuals"
-    return None if latent != (row.rhs in block.latent) else "lv.covariances" if latent else "residual.covariances"
+    return "lv.covariances" if latent or row.rhs in block.latent else "residual.covariances"
 
 
-def _exempt(options: Options, rows: Sequence[Row]) -> set[Key]:
+def partial_keys(options: Options) -> set[Key]:
+    """The parameters that `group_partial` exempts."""
     exempt: set[Key] = set()
     for text in options.group_partial:
         try:
-            keys = parse(text).sections[0].terms.keys()
+            exempt |= parse(text).sections[0].terms.keys()
         except FedsemError:
             raise ModelError("bad-option", f"group_partial {text!r} is not a parameter such as x3~1.") from None
-        if not keys <= {key_of(row.lhs, row.op, row.rhs) for row in rows}:
-            raise ModelError("bad-option", f"group_partial names {text!r}, which is not in the model.")
-        exempt |= keys
     return exempt
+
+
+def _require_present(exempt: set[Key], rows: Sequence[Row]) -> None:
+    if exempt and (absent := exempt - {key_of(row.lhs, row.op, row.rhs) for row in rows}):
+        raise ModelError("bad-option", f"group_partial names {''.join(min(absent))!r}, which is not in the model.")

@@ -14,20 +14,12 @@ from estimation.syntax.expressions import Dual, evaluate
 
 def define(table: ParameterTable, row_value: Callable[[int], Dual], names: Iterable[str]) -> dict[str, Dual]:
     """The value of these labels and defined parameters, and of all that they use."""
-    used = closure(table, names)
+    used = table.closure(names)
     known = {name: row_value(row) for name, row in table.labels.items() if name in used}
     for name, expression in table.definitions.items():
         if name in used:
             known[name] = evaluate(expression, known)
     return known
-
-
-def closure(table: ParameterTable, names: Iterable[str]) -> set[str]:
-    used = set(names)
-    for name, expression in reversed(table.definitions.items()):
-        if name in used:
-            used |= expression.names
-    return used
 
 
 @dataclass(frozen=True)
@@ -43,28 +35,19 @@ class Constraints:
     def is_equality(self) -> Bools:
         return np.array([each.op == "==" for each in self.structure.table.comparisons], bool)
 
-    @cached_property
-    def _names(self) -> set[str]:
-        table = self.structure.table
-        return closure(table, (name for each in table.comparisons for name in each.left.names | each.right.names))
-
-    @property
-    def parameters(self) -> set[int]:
-        """The free parameters that they involve."""
-        table = self.structure.table
-        return {table.rows[row].free for name, row in table.labels.items() if name in self._names} - {-1}
-
     def at(self, free: Floats) -> tuple[Floats, Floats]:
         """The slacks and their Jacobian."""
         structure, table = self.structure, self.structure.table
         slack, jacobian = np.zeros(len(self)), np.zeros((len(self), len(free)))
+        if not len(self):
+            return slack, jacobian
         raw = structure.values(free) * structure.unit
 
         def row_value(row: int) -> Dual:
             is_its = np.arange(len(free)) == structure.parameter[row]
             return Dual(raw[row], is_its * structure.factor[row] * structure.unit[row])
 
-        known = define(table, row_value, self._names)
+        known = define(table, row_value, table.compared)
         for index, (left, op, right) in enumerate(table.comparisons):
             above, below = (evaluate(side, known) for side in ((right, left) if op == "<" else (left, right)))
             with np.errstate(invalid="ignore"):

@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints
-from estimation.model.formulas import Constraints
 from estimation.model.ram import INTERCEPT, PATH, Ram
 from estimation.model.structure import Structure
 
@@ -34,7 +33,7 @@ class Intercepts:
     def movable(cls, structure: Structure) -> "Intercepts":
         """The free ones that no constraint involves, and the means of the fixed x."""
         table = structure.table
-        is_constrained = np.isin(structure.parameter, list(Constraints(structure).parameters))
+        is_constrained = np.isin(structure.parameter, list(table.constrained))
         is_x = [
             row.exogenous and row.op == "~1" and not (row.block == 0 and row.lhs in table.both_levels)
             for row in table.rows

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimation.arrays import Floats, Ints
+from estimation.arrays import Bools, Floats, Ints
 from estimation.model.table import Block, Row
 
 PATH, COVARIANCE, INTERCEPT = range(3)
@@ -29,6 +29,10 @@ class Cells(NamedTuple):
         place = {name: index for index, name in enumerate(block.variables)}
         found = [(_KINDS[row.op], place[row.cell[0]], place[row.cell[1]]) for row in rows]
         return cls(*np.array(found, int).reshape(-1, 3).T)
+
+    @property
+    def is_variance(self) -> Bools:
+        return (self.kind == COVARIANCE) & np.equal(self.row, self.column)
 
     def take(self, which: Ints | slice) -> "Cells":
         return Cells(self.kind[which], self.row[which], self.column[which])

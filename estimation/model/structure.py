@@ -5,7 +5,7 @@ times its `unit`. Fixed values and equalities are stated in raw units and conver
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from estimation.data.queries import Directions
 from estimation.data.weights import Point
 from estimation.model.ram import Cells, Ram
 from estimation.model.table import Block, ParameterTable, Row
+from estimation.model.turn import Turn, find_turns, turned
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,13 @@ class Part:
     scale: Floats
     free_rows: Ints
     free_cells: Cells
+    is_whole: bool
+    """Whether it has all the model's observed variables, in their order."""
 
     def widen(self, values: Floats, width: int) -> Floats:
         """Vectors over this block's observed variables, as vectors over the model's."""
+        if self.is_whole:
+            return values
         wide = np.zeros((*values.shape[:-1], width))
         wide[..., self.place] = values
         return wide
@@ -79,18 +84,35 @@ class Structure:
     """Each row's standardized fixed value; 0 for a free row."""
     offset: Floats
     """Groups by variables: what is taken from the implied means to compare them with standardized data."""
+    turns: tuple[Turn, ...]
+    basis: Floats | None = None
+    """Once turned back: the Jacobian of the free parameters in those that were fitted."""
 
     @classmethod
     def of(cls, table: ParameterTable, scale: Floats) -> "Structure":
         parameter = np.array([row.free for row in table.rows])
-        parts = _parts(table, scale, parameter)
+        turns = tuple(find_turns(table))
+        rows = turned(table.rows, turns)
+        parts = _parts(table, rows, scale, parameter)
         unit = np.concatenate([part.cells.units(part.scale) for part in parts])
         is_free = parameter >= 0
         own_unit = np.ones(table.size + 1)
         own_unit[parameter[::-1]] = unit[::-1]  # the first of equal rows sets the parameter's unit
-        fixed = np.array([row.value or 0.0 for row in table.rows]) / unit
+        fixed = np.array([row.value or 0.0 for row in rows]) / unit
         offset = np.zeros((table.groups, len(scale)))
-        return cls(table, parts, parameter, unit, is_free * own_unit[parameter] / unit, fixed, offset)
+        return cls(table, parts, parameter, unit, is_free * own_unit[parameter] / unit, fixed, offset, turns)
+
+    def turned_back(self) -> "Structure":
+        """With the factors as the model states them."""
+        basis, fixed = np.eye(self.table.size), self.fixed.copy()
+        for turn in self.turns:
+            part, rows = self.parts[turn.block], turn.rows.ravel()
+            fixed[rows] = np.array([self.table.rows[index].value for index in rows]) / self.unit[rows]
+            is_its = np.isin(part.free_cells.row, turn.factors) | np.isin(part.free_cells.column, turn.factors)
+            its = np.flatnonzero(is_its)
+            parameter = self.parameter[part.free_rows[its]]
+            basis[parameter] = turn.back(part.free_cells.take(its), part.scale) @ basis[parameter]
+        return replace(self, fixed=fixed, turns=(), basis=basis)
 
     @cached_property
     def members(self) -> list[list[int]]:
@@ -150,10 +172,13 @@ class Structure:
         return gather(matrices, [self.parameter[part.free_rows] for part in self.parts], self.table.size)
 
     def by_parameter(self, by_cell: Floats, rows: Ints) -> Floats:
-        """Derivatives in the standardized values of these free rows, as derivatives in the free parameters."""
+        """Derivatives in the standardized values of these free rows, as derivatives in the fitted parameters."""
         total = np.zeros((self.table.size, len(by_cell)))
         np.add.at(total, self.parameter[rows], (by_cell * self.factor[rows]).T)
-        return total.T
+        return self.in_fitted(total.T)
+
+    def in_fitted(self, jacobian: Floats) -> Floats:
+        return jacobian if self.basis is None else jacobian @ self.basis
 
 
 def join(several: Sequence[Directions]) -> Directions:
@@ -168,18 +193,19 @@ def join(several: Sequence[Directions]) -> Directions:
     )
 
 
-def _parts(table: ParameterTable, scale: Floats, parameter: Ints) -> tuple[Part, ...]:
+def _parts(table: ParameterTable, all_rows: Sequence[Row], scale: Floats, parameter: Ints) -> tuple[Part, ...]:
     position = {name: index for index, name in enumerate(table.variables)}
     scales = dict(zip(table.variables, scale.tolist(), strict=True))
     ends = np.searchsorted([row.block for row in table.rows], np.arange(len(table.blocks) + 1)).tolist()
     parts = []
     for block, start, stop in zip(table.blocks, ends, ends[1:], strict=False):
-        rows = table.rows[start:stop]
+        rows = all_rows[start:stop]
         _scale_latent(block, rows, scales)
         cells, free = Cells.of(rows, block), np.flatnonzero(parameter[start:stop] >= 0)
         place = np.array([position[name] for name in block.observed])
         its_scale = np.array([scales[name] for name in block.variables])
-        parts.append(Part(block, slice(start, stop), cells, place, its_scale, start + free, cells.take(free)))
+        is_whole = block.observed == table.variables
+        parts.append(Part(block, slice(start, stop), cells, place, its_scale, start + free, cells.take(free), is_whole))
     return tuple(parts)
 
 

@@ -1,5 +1,6 @@
 """The parameter table: one row for each parameter, stated or default. Nothing downstream rereads model text."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -104,6 +105,24 @@ class ParameterTable:
             name not in self.both_levels or name in self.blocks[1].fixed_x for _, name in means
         )
         return covariances + self.meanstructure * self.groups * len(self.variables) - given
+
+    def closure(self, names: Iterable[str]) -> set[str]:
+        """These labels and defined parameters, and all that they use."""
+        used = set(names)
+        for name, expression in reversed(self.definitions.items()):
+            if name in used:
+                used |= expression.names
+        return used
+
+    @cached_property
+    def compared(self) -> set[str]:
+        """The labels and defined parameters that the constraints use."""
+        return self.closure(name for each in self.comparisons for name in each.left.names | each.right.names)
+
+    @cached_property
+    def constrained(self) -> set[int]:
+        """The free parameters that the constraints involve."""
+        return {self.rows[row].free for name, row in self.labels.items() if name in self.compared} - {-1}
 
     def named(self, row: Row) -> Named:
         block = self.blocks[row.block]

@@ -33,7 +33,7 @@ def test_derivatives_match_numerical_ones(name, monkeypatch):
     study = Study(model, read_options(options))
     evidence = Counted(columns, study.needs)
     study.run(evidence)
-    problem, start = max(reversed(problems), key=lambda each: len(each[1].position))
+    problem, start, _ = max(reversed(problems), key=lambda each: len(each[1].position))
     random = np.random.default_rng(1)
     position, way = start.position + 0.02 * random.random(len(start.position)), random.normal(size=len(start.position))
     below, here, above = (run(problem.evaluate(position + step * way), evidence) for step in (-1e-6, 0, 1e-6))

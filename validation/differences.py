@@ -1,0 +1,96 @@
+"""Where two answers differ, and whether the answers themselves show that lavaan fell short."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+Answer = dict[str, Any]
+Rows = dict[tuple[str, ...], dict[str, Any]]
+
+_LIKELIHOOD_SCALE = ("chisq", "logl", "aic", "bic")
+_ON_THE_BASELINE = ("baseline_chisq", "baseline_pvalue", "cfi", "tli", "nfi", "ifi", "rni")
+_ON_THE_SATURATED = (*_ON_THE_BASELINE, "chisq", "pvalue", "rmsea", "srmr", "unrestricted_logl")
+_HIGHER = 1e-3
+
+
+class Difference(NamedTuple):
+    name: str
+    ours: object
+    theirs: object
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.ours}, lavaan {self.theirs}"
+
+
+def differences(ours: Answer, theirs: Answer) -> Iterator[Difference]:
+    """The tolerances cover lavaan's usual stopping error."""
+    for name in sorted(ours["fit"].keys() & theirs["fit"].keys()):
+        absolute = 5e-3 if any(part in name for part in _LIKELIHOOD_SCALE) and "factor" not in name else 3e-4
+        yield from _differ(name, ours["fit"][name], theirs["fit"][name], absolute, 1e-3 * ("scal" in name))
+    got, want = _named(ours["parameters"]), _named(theirs["parameters"])
+    yield from (Difference(f"{key} present", key in got, key in want) for key in got.keys() ^ want.keys())
+    for key in (key for key in want if key in got):
+        limits = {"est": (5e-3 * (want[key]["se"] or 0) + 1e-5, 1e-5), "se": (1e-5, 3e-3), "std_all_se": (1e-5, 3e-3)}
+        for column, limit in (limits | dict.fromkeys(("std_lv", "std_all"), (1e-3, 1e-3))).items():
+            yield from _differ(f"{key} {column}", got[key][column], want[key].get(column), *limit)
+    explained = {(row["variable"], row["group"] or row["level"] or ""): row["r2"] for row in ours["r2"]}
+    for key, row in _named(theirs.get("r2")).items():
+        yield from _differ(str(key), explained.get((key[0], key[3])), row["est"], 1e-3, 1e-3)
+    indices = _named(ours["modification_indices"])
+    for key, row in _named(theirs["modification_indices"]).items():
+        for column in ("mi", "epc"):
+            yield from _differ(f"{key} {column}", indices.get(key, {}).get(column), row[column], 2e-3, 2e-3)
+
+
+def shortfall(ours: Answer, theirs: Answer) -> str | None:
+    """Where lavaan went wrong beside the model's own fit, if that accounts for every difference."""
+    found = list(differences(ours, theirs))
+    for kind, height, measures in (
+        ("lavaan's saturated model is below its maximum", _saturated, _ON_THE_SATURATED),
+        ("lavaan's baseline model is below its maximum", _baseline, _ON_THE_BASELINE),
+    ):
+        if all(each.name.startswith(measures) for each in found) and height(ours) > height(theirs) + _HIGHER:
+            return kind
+    if all(each.name.endswith((" mi", " epc")) for each in found) and has_warned(theirs, "starting values imply"):
+        return "lavaan alters improper estimates before it computes modification indices"
+    return None
+
+
+def is_no_lower(ours: Answer, theirs: Answer) -> bool:
+    """Whether fedsem's fit is at least as good, with the same degrees of freedom."""
+    return ours["fit"]["df"] == theirs["fit"]["df"] and _model(ours) > _model(theirs) - 1e-6
+
+
+def has_warned(theirs: Answer, *phrases: str) -> bool:
+    return any(phrase in warning for warning in theirs["warnings"] for phrase in phrases)
+
+
+def _saturated(answer: Answer) -> float:
+    return _measure(answer, "unrestricted_logl") if "logl" in answer["fit"] else 0.0
+
+
+def _baseline(answer: Answer) -> float:
+    return _saturated(answer) - _measure(answer, "baseline_chisq") / 2
+
+
+def _model(answer: Answer) -> float:
+    return _measure(answer, "logl") if "logl" in answer["fit"] else -_measure(answer, "chisq") / 2
+
+
+def _measure(answer: Answer, name: str) -> float:
+    value = answer["fit"].get(name)
+    return float("nan" if value is None else value)
+
+
+def _differ(name: str, got: float | None, want: float | None, absolute: float, relative: float) -> Iterator[Difference]:
+    if want is not None and (got is None or abs(got - want) > absolute + relative * abs(want)):
+        yield Difference(name, got, want)
+
+
+def _named(rows: list[dict[str, Any]] | None) -> Rows:
+    found = {}
+    for row in rows or ():
+        if row["op"] not in ("==", "<", ">"):
+            sides = [row["lhs"], "" if row["op"] == ":=" else row["rhs"]]
+            left, right = sorted(sides) if row["op"] == "~~" else sides
+            found[left, row["op"], right, row["group"] or row["level"] or ""] = row
+    return found
