@@ -89,9 +89,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="federations for each layout and mode")
     parser.add_argument("--plot", type=Path, help="write the ratios to lavaan here, as SVG")
     args = parser.parse_args()
-    print(
-        "| workload | pooled ÷ fastest peer (goal) | federated ÷ lavaan, worst case (goal) |\n| --- | --- | --- |"
-    )
+    print("| workload | pooled ÷ fastest peer (goal) | federated ÷ lavaan, worst case (goal) |\n| --- | --- | --- |")
     seconds, ratios = [], {}
     for name in args.names:
         with tempfile.TemporaryDirectory() as folder:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from estimation.study import Study
-
 from coordinator.jobs.request import JobRequest
 from coordinator.jobs.status import JobStatus, NodeProgress
 from coordinator.waiting import Signal
+from estimation.study import Study
 from protocol.job import Job
 
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any
 
-from estimation.study import Study
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from estimation.options import Options, read_options
+from estimation.study import Study
 from protocol.job import Mode
 
 _Name = Annotated[str, StringConstraints(min_length=1, max_length=256)]

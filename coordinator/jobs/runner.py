@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 
 import msgspec
-from estimation.study import Study
 
 from coordinator.accounts import Caller
 from coordinator.catalog import Catalog
@@ -20,6 +19,7 @@ from coordinator.settings import Settings
 from coordinator.store.journal import Journal
 from coordinator.threads import in_thread
 from estimation.errors import FederationError
+from estimation.study import Study
 from protocol.audit import Event
 from protocol.fit import fit_federated
 from protocol.identity import COORDINATOR, Identity

@@ -51,7 +51,10 @@ def few_clusters(cluster: Ints, group: Ints, rules: Rules) -> Iterator[Finding]:
                 f"of which the smallest has {counted(sizes.min(), 'row')}."
             )
             yield Finding("small-stratum", detail)
-        elif 0 < (several := int(np.count_nonzero(sizes > 1))) < rules.min_rows and sizes[sizes > 1].min() < rules.min_rows:
+        elif (
+            0 < (several := int(np.count_nonzero(sizes > 1))) < rules.min_rows
+            and sizes[sizes > 1].min() < rules.min_rows
+        ):
             detail = f"Only {counted(several, 'cluster')} would set sums by cluster apart from sums by row."
             yield Finding("small-stratum", detail)
 

@@ -63,6 +63,7 @@ def test_uploads_wait_while_the_coordinator_is_behind(log):
     link, script, _ = open_link(log, Delivery(behind=True), Delivery(behind=True), Delivery(), Delivery())
     link.send(outgoing(UPLOAD))
     link.send(outgoing(UPLOAD, 1))
+    link.flush()
     assert [kinds for kinds, _, _ in script.requests] == [[UPLOAD], [], [], [UPLOAD]]
 
 
