@@ -5,6 +5,7 @@ from estimation.errors import ModelError
 MAX_CHARACTERS = 100_000
 MAX_NESTING = 50
 MAX_MODELS = 20
+MAX_GROUPS = 100
 MAX_VARIABLES = 500
 """Observed and latent together."""
 MAX_PARAMETERS = 6_000

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from estimation.errors import ModelError, UnsupportedError
+from estimation.limits import MAX_GROUPS
 
-MAX_GROUPS = 50
 DEFAULT_DRAWS = 20_000
 MAX_DRAWS = 200_000
 

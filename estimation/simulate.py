@@ -7,11 +7,11 @@ import numpy as np
 from estimation.arrays import Floats
 from estimation.data.needs import factors
 from estimation.errors import ModelError
-from estimation.limits import MAX_SIMULATED, require_at_most
+from estimation.limits import MAX_GROUPS, MAX_SIMULATED, require_at_most
 from estimation.model.build import build_table, stated_groups
 from estimation.model.ram import Cells, Ram
 from estimation.model.table import Block, ParameterTable, Row
-from estimation.options import MAX_GROUPS, Options
+from estimation.options import Options
 from estimation.syntax.statements import Statements, parse
 
 _UNVALUED = {"=~": 0.8, "~": 0.3, "~~": 0.2, "~1": 0.0}

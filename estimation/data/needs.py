@@ -8,8 +8,6 @@ from msgspec import Struct
 SITE = "@site"
 """As `group`: each node's rows are one group, labelled with the node's name."""
 
-MAX_GROUPS = 200
-
 
 class Needs(Struct, frozen=True):
     variables: tuple[str, ...]

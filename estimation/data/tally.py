@@ -9,10 +9,11 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from estimation.data.census import Census, Group, Spread, Strata
-from estimation.data.needs import MAX_GROUPS, Needs
+from estimation.data.needs import Needs
 from estimation.data.patterns import unpack
 from estimation.data.totals import Total
 from estimation.errors import DataError
+from estimation.limits import MAX_GROUPS
 
 MAX_KINDS = 2**22
 

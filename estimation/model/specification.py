@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from estimation.errors import ModelError, UnsupportedError
-from estimation.limits import MAX_MOMENTS, require_at_most
+from estimation.limits import MAX_GROUPS, MAX_MOMENTS, require_at_most
 from estimation.model.build import build_table, stated_groups
 from estimation.model.check import Diagnosis
-from estimation.options import MAX_GROUPS, Options
+from estimation.options import Options
 from estimation.syntax.statements import Statements, parse
 
 
