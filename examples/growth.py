@@ -21,8 +21,9 @@ def main() -> fedsem.Result:
     pupils = fedsem.simulate(POPULATION, n=700, seed=1).with_row_index("pupil")
     primary = pupils.select("pupil", "read1", "read2")
     later = pupils.select("pupil", "read3", "read4")
+    sites = {"primary": primary, "east": later[:300], "west": later[300:600]}
 
-    with fedsem.rehearsal([primary, later[:300], later[300:600]], key="pupil") as client:
+    with fedsem.rehearsal(sites, key="pupil") as client:
         result = client.fit(MODEL, preset="growth", missing="fiml")
 
     print(result)

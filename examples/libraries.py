@@ -36,7 +36,7 @@ def main() -> fedsem.Result:
     agency = rows.select("library", "budget", "events", "attendance").unique()
     users = rows.select("library", "visits", "skills", "confidence", "contacts")
     half = len(users) // 2
-    sites = [agency, users[:half], users[half:]]
+    sites = {"agency": agency, "north": users[:half], "south": users[half:]}
 
     # The agency's key is the cluster column, so it has one row for each library. The surveys need no key.
     with fedsem.rehearsal(sites, key=["library", None, None]) as client:

@@ -29,7 +29,11 @@ POPULATION = (
 
 def main() -> fedsem.ResultSet:
     projects = fedsem.simulate(POPULATION, n=1000, seed=1).with_row_index("project")
-    sites = [projects.select("project", f"^({STAGES[first]}|{STAGES[first + 1]}).$") for first in (0, 2, 4)]
+    sites = {
+        "funder": projects.select("project", "^(input|activity).$"),
+        "provider": projects.select("project", "^(output|short).$"),
+        "evaluator": projects.select("project", "^(medium|impact).$"),
+    }
 
     with fedsem.rehearsal(sites, key="project") as client:
         results = client.fit(MODELS, effects=True, paths=True)

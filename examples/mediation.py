@@ -28,7 +28,11 @@ MODELS = {
 
 def main() -> fedsem.ResultSet:
     pupils = fedsem.simulate(POPULATION, n=2000, seed=1).with_row_index("pupil")
-    sites = [pupils.select("pupil", column) for column in ("mentoring", "confidence", "grade")]
+    sites = {
+        "charity": pupils.select("pupil", "mentoring"),
+        "survey": pupils.select("pupil", "confidence"),
+        "school": pupils.select("pupil", "grade"),
+    }
 
     with fedsem.rehearsal(sites, key="pupil") as client:
         # One job, so the nodes release once for all three models.

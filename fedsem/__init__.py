@@ -3,9 +3,7 @@
 Each name is imported on first use, so that a node or `fedsem --help` does not pay for the estimator.
 """
 
-import sys
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from estimation.errors import (
@@ -21,7 +19,7 @@ from estimation.errors import (
 if TYPE_CHECKING:
     from fedsem.client import Client
     from fedsem.pooled import check, compare, fit, invariance, simulate
-    from fedsem.rehearsal import rehearsal
+    from fedsem.rehearsing import rehearsal
     from fedsem.results import Check, Comparison, Result, ResultSet
     from fedsem.saved import load
     from party_node.sources import Source
@@ -58,7 +56,7 @@ _HOMES = {
     "Client": "fedsem.client",
     "Source": "party_node.sources",
     "load": "fedsem.saved",
-    "rehearsal": "fedsem.rehearsal",
+    "rehearsal": "fedsem.rehearsing",
 }
 
 
@@ -66,19 +64,10 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("fedsem")
     if name not in _HOMES:
-        raise AttributeError(f"module 'fedsem' has no attribute {name!r}")
+        advice = f". Use fedsem.fit(model, data, preset={name!r})" if name in ("sem", "cfa", "growth") else ""
+        raise AttributeError(f"module 'fedsem' has no attribute {name!r}{advice}")
     return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
     return __all__
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Importing a submodule binds it here, where it would hide the function of the same name."""
-        if not (name in _HOMES and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package

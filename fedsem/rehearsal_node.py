@@ -7,6 +7,7 @@ import queue
 import shutil
 import sys
 import threading
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,10 @@ def _offer_everything(settings: dict[str, Any], key: str | None) -> dict[str, An
     if key is not None:
         key = plain_name(key)
         if not columns.pop(key, None):
-            raise DataError("unknown-variable", f"{source} has no key column {key}. Give None for a file without one.")
+            folded = {name.casefold(): name for name in columns}
+            near = get_close_matches(key.casefold(), folded, n=1)
+            advice = f"Did you mean {folded[near[0]]}?" if near else "For a file without one, give None (or --key -)."
+            raise DataError("unknown-variable", f"{source} has no key column {key}. {advice}")
         dataset["key"] = {"column": key, "namespace": key}
     if not columns:
         raise DataError("empty-source", f"{source} has no columns to offer.")

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import typer
 
-import fedsem
-from fedsem.cli import demo
+from fedsem import demonstration
 from fedsem.stack import Stack
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -14,10 +13,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 @app.command()
 def prepare(root: Path) -> None:
     """Make the certificates, the database's password, and three sites with simulated data."""
-    pupils = fedsem.simulate(demo.POPULATION, demo.PUPILS, demo.SEED).with_row_index("pupil")
-    at_school, at_clinic = pupils.drop(demo.AT_CLINIC), pupils.drop(demo.AT_SCHOOL)
-    sites = {"north": at_school[: demo.IN_THE_NORTH], "south": at_school[demo.IN_THE_NORTH :], "clinic": at_clinic}
-    Stack(root).prepare(sites, "pupil")
+    Stack(root).prepare(demonstration.sites(), demonstration.KEY)
 
 
 @app.command()
@@ -36,4 +32,4 @@ def enrol(root: Path, url: str) -> None:
 def fit(root: Path, url: str) -> None:
     """Fit the demonstration's model as that researcher."""
     with Stack(root).client(url) as client:
-        print(client.fit(demo.MODEL).summary())
+        print(client.fit(demonstration.MODEL).summary())

@@ -1,7 +1,6 @@
 import json
 import pickle
-import subprocess
-import sys
+import pkgutil
 
 import polars as pl
 import pytest
@@ -117,7 +116,11 @@ def test_a_newer_format_is_refused_by_name(result, tmp_path):
         fedsem.load(tmp_path / "newer.json")
 
 
-def test_no_submodule_hides_a_function():
-    script = "import fedsem.rehearsal; from fedsem import rehearsal; assert callable(rehearsal)"
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_every_public_name_exists():
     assert all(hasattr(fedsem, name) for name in fedsem.__all__)
+    assert not set(fedsem.__all__) & {module.name for module in pkgutil.iter_modules(fedsem.__path__)}
+
+
+def test_lavaans_functions_point_to_fit():
+    with pytest.raises(AttributeError, match="preset='cfa'"):
+        fedsem.cfa("f =~ a + b + c")

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,7 @@ import polars as pl
 import pytest
 
 import fedsem
-from fedsem.rehearsal import _node_names
+from fedsem.rehearsal_sites import sites_of
 from tests.party_node.sites import MODEL, assert_same_fit, eventually, people
 
 POOLED = people(400).with_columns(dose=pl.int_range(400) % 2 + 0.5, weight=pl.lit("70")).with_row_index()
@@ -100,9 +101,27 @@ def test_everything_goes_when_the_parent_is_killed(tmp_path, monkeypatch):
     eventually(lambda: not processes_in(scratch) and not list(scratch.iterdir()))
 
 
+def test_named_sites_last_until_their_client_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    client = fedsem.rehearsal({"school": people().select("id", "x1"), "St Mary": people().select("id", "x2")})
+    assert client.datasets == ["school/data", "St-Mary/data"]
+    with pytest.raises(fedsem.DataError, match="name the column that links them"):
+        client.fit("x1 ~ x2")
+    del client
+    gc.collect()
+    assert not processes_in(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_misspelt_key_is_corrected():
+    with pytest.raises(fedsem.DataError, match=r"no key column ID\. Did you mean id\?"):
+        fedsem.rehearsal([people()], "ID")
+
+
 def test_nodes_get_valid_and_different_names():
     files = ["a/site.csv", "b/Site.csv", "coordinator.csv", "学校.csv", "-x y.csv", "n" * 90, people()]
-    assert _node_names(files) == ["site", "Site-2", "coordinator-2", "node4", "x-y", "n" * 56, "node7"]
+    names = [site.name for site in sites_of(files, None)]
+    assert names == ["site", "Site-2", "coordinator-2", "node4", "x-y", "n" * 56, "node7"]
 
 
 def processes_in(folder):
