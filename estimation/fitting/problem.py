@@ -27,8 +27,7 @@ class ModelHeight(Height):
         """With the factors as the model states them. Derivatives stay those in the parameters that were fitted."""
         if not self.structure.turns:
             return self
-        structure = self.structure.turned_back()
-        position = structure.in_fitted(np.eye(len(self.position))) @ self.position
+        structure, position = self.structure.turned_back(self.position)
         return replace(self, structure=structure, position=position, rams=structure.rams(structure.values(position)))
 
     def gather(self, matrices: Sequence[Floats]) -> Floats:

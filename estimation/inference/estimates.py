@@ -64,8 +64,7 @@ class Estimates:
         for index, row in enumerate(structure.table.rows):
             if row.value is not None:
                 value[index] = row.value
-        is_own = structure.parameter[:, None] == np.arange(structure.table.size)
-        jacobian = structure.in_fitted(is_own * structure.factor[:, None])
+        jacobian = structure.slopes()
         if self.shift.added.any():
             jacobian[self.shift.movable.rows] += self.shift.jacobian()
         jacobian *= structure.unit[:, None]
@@ -133,7 +132,9 @@ class Estimates:
             by_cell = np.vstack([2 * (left * right).T, is_own])
             variance = np.concatenate([ram.covariance.diagonal(), ram.residual.diagonal()])
             spread = np.sqrt(np.concatenate([ram.covariance.diagonal(), np.abs(ram.residual.diagonal())]))
-            growth = structure.by_parameter(by_cell, part.free_rows) / (2 * variance[:, None])
+            growth = (
+                structure.by_parameter(by_cell, part.free_rows) / np.where(variance == 0, np.inf, 2 * variance)[:, None]
+            )
             found.append((spread * np.tile(part.scale, 2), growth))
         return found
 

@@ -9,7 +9,6 @@ from estimation.arrays import Bools, Floats, Ints
 from estimation.fitting.problem import ModelHeight
 from estimation.fitting.setting import Saturated, Setting
 from estimation.inference.numbers import numbers
-from estimation.model.ram import COVARIANCE, INTERCEPT, PATH
 from estimation.model.structure import Part
 from estimation.result import Block, Matrix, Moments
 
@@ -105,11 +104,8 @@ def fitted_matrices(part: Part, values: Floats, has_means: bool) -> Iterator[Mat
     """
     names, observed = np.array(part.block.variables), np.arange(len(part.place))
     everything = np.arange(len(names))
-    matrices, is_stated = np.zeros((3, len(names), len(names))), np.zeros((3, len(names), len(names)), bool)
-    matrices[part.cells], is_stated[part.cells] = values, values != 0
-    paths, intercept = matrices[PATH], matrices[INTERCEPT].diagonal()[:, None]
-    residual = matrices[COVARIANCE] + matrices[COVARIANCE].T - np.diag(matrices[COVARIANCE].diagonal())
-    is_path, covaries = is_stated[PATH], is_stated[COVARIANCE] | is_stated[COVARIANCE].T
+    paths, residual, intercepts = part.cells.matrices(values, len(names))
+    intercept, is_path, covaries = intercepts.diagonal()[:, None], paths != 0, residual != 0
 
     is_latent = everything >= len(observed)
     is_inner = _spread_to(is_latent | is_path.any(axis=0) | is_path[:, ~is_latent].any(axis=1), covaries)

@@ -37,6 +37,13 @@ class Cells(NamedTuple):
     def take(self, which: Ints | slice) -> "Cells":
         return Cells(self.kind[which], self.row[which], self.column[which])
 
+    def matrices(self, values: Floats, order: int) -> Floats:
+        """A, S, and M as a diagonal matrix, with these values in these cells."""
+        matrices = np.zeros((3, order, order))
+        matrices[self] = values
+        matrices[COVARIANCE] += matrices[COVARIANCE].T - np.diag(matrices[COVARIANCE].diagonal())
+        return matrices
+
     def units(self, scale: Floats) -> Floats:
         """What 1 in each cell amounts to, if 1 in each variable amounts to `scale`."""
         other = scale[self.column]
@@ -58,11 +65,8 @@ class Ram:
     @classmethod
     def of(cls, cells: Cells, values: Floats, order: int) -> "Ram":
         """Raises LinAlgError if I − A is singular."""
-        matrices = np.zeros((3, order, order))
-        matrices[cells] = values
-        paths, stated, intercept = matrices[PATH], matrices[COVARIANCE], matrices[INTERCEPT].diagonal()
-        residual = stated + stated.T
-        np.fill_diagonal(residual, stated.diagonal())
+        paths, residual, intercepts = cells.matrices(values, order)
+        intercept = intercepts.diagonal()
         reach = np.linalg.inv(np.eye(order) - paths)
         covariance = reach @ residual @ reach.T
         return cls(paths, residual, intercept, reach, (covariance + covariance.T) / 2, reach @ intercept)

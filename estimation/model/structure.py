@@ -102,17 +102,23 @@ class Structure:
         offset = np.zeros((table.groups, len(scale)))
         return cls(table, parts, parameter, unit, is_free * own_unit[parameter] / unit, fixed, offset, turns)
 
-    def turned_back(self) -> "Structure":
-        """With the factors as the model states them."""
-        basis, fixed = np.eye(self.table.size), self.fixed.copy()
+    def turned_back(self, free: Floats) -> tuple["Structure", Floats]:
+        """With the factors as the model states them, and the free parameters that these fitted ones amount to."""
+        value_and_slopes, fixed = np.column_stack([self.values(free), self.slopes()]), self.fixed.copy()
         for turn in self.turns:
-            part, rows = self.parts[turn.block], turn.rows.ravel()
-            fixed[rows] = np.array([self.table.rows[index].value for index in rows]) / self.unit[rows]
-            is_its = np.isin(part.free_cells.row, turn.factors) | np.isin(part.free_cells.column, turn.factors)
-            its = np.flatnonzero(is_its)
-            parameter = self.parameter[part.free_rows[its]]
-            basis[parameter] = turn.back(part.free_cells.take(its), part.scale) @ basis[parameter]
-        return replace(self, fixed=fixed, turns=(), basis=basis)
+            loadings = turn.rows.ravel()
+            fixed[loadings] = np.array([self.table.rows[index].value for index in loadings]) / self.unit[loadings]
+            for part in (self.parts[block] for block in turn.blocks):
+                is_factor = np.isin(part.block.variables, turn.factors)
+                its = np.flatnonzero(is_factor[part.cells.row] | is_factor[part.cells.column])
+                back, rows = turn.back(part.block, part.cells.take(its), part.scale), part.rows.start + its
+                value_and_slopes[rows] = back @ value_and_slopes[rows]
+        stated = value_and_slopes[[self.parameter.tolist().index(each) for each in range(len(free))]]
+        return replace(self, fixed=fixed, turns=(), basis=stated[:, 1:]), stated[:, 0]
+
+    def slopes(self) -> Floats:
+        """The Jacobian of the rows' standardized values in the fitted parameters."""
+        return self.in_fitted((self.parameter[:, None] == np.arange(self.table.size)) * self.factor[:, None])
 
     @cached_property
     def members(self) -> list[list[int]]:

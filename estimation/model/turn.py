@@ -1,11 +1,10 @@
 """Keeps nearly parallel loadings, such as the time scores 2001 to 2004, out of the arithmetic.
 
-Factors whose loadings are all fixed, and whose other parameters are all free alike, can be replaced by any
-independent combinations of themselves without changing the model. So the fit uses combinations with orthogonal
-loadings, and its estimates are turned back afterwards.
+Counting time from another origin adds multiples of the slope to the intercept, and in most models changes nothing
+else. Where that is so, the fit uses the factors whose loadings are orthogonal, and its estimates are turned back.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,46 +13,50 @@ import numpy as np
 from estimation.arrays import Floats, Ints
 from estimation.linear import unit_rows
 from estimation.model.ram import COVARIANCE, PATH, Cells
-from estimation.model.table import ParameterTable, Row
+from estimation.model.table import Block, ParameterTable, Row
 
 
 @dataclass(frozen=True)
 class Turn:
-    block: int
-    factors: Ints
-    """Their places among the block's variables."""
+    factors: list[str]
+    """That with the smallest loadings first."""
+    blocks: list[int]
     rows: Ints
-    """Indicators by factors: the table's row of each loading."""
+    """The indicators of all those blocks, by factors: the table's row of each loading."""
     loadings: Floats
     """The orthogonal ones."""
     mixture: Floats
-    """The fitted factors are this times the stated ones, in raw units."""
+    """The fitted factors are this times the stated ones, in raw units: each is itself plus multiples of later ones."""
 
-    def back(self, cells: Cells, scale: Floats) -> Floats:
-        """Takes the standardized values of these free cells from the fitted factors' to the stated ones'."""
-        forth, own = np.eye(len(scale)), scale[self.factors]
-        forth[np.ix_(self.factors, self.factors)] = self.mixture * own / own[:, None]
-        back, (kind, row, column) = np.linalg.inv(forth), cells
+    def back(self, block: Block, cells: Cells, scale: Floats) -> Floats:
+        """Takes the standardized values of these cells from the fitted factors' to the stated ones'."""
+        forth, back = (
+            _among_all(block, self.factors, each) * scale / scale[:, None]
+            for each in (self.mixture, np.linalg.inv(self.mixture))
+        )
+        kind, row, column = cells
         by_row = back[row[:, None], row]
         mirrored = back[row[:, None], column] * back[column[:, None], row] * (row != column)
         of_covariances = by_row * back[column[:, None], column] + mirrored
         of_paths = by_row * forth[column, column[:, None]]
-        return np.select([kind == PATH, kind == COVARIANCE], [of_paths, of_covariances], by_row) * (
-            kind == kind[:, None]
-        )
+        by_kind = np.select([kind == PATH, kind == COVARIANCE], [of_paths, of_covariances], by_row)
+        return by_kind * (kind == kind[:, None])
 
 
 def find_turns(table: ParameterTable) -> Iterator[Turn]:
-    for (block, indicators), factors in _fixed_factors(table).items():
-        if not 1 < len(factors) <= len(indicators):
+    for factors, lines in _fixed_factors(table).items():
+        if not 1 < len(factors) <= len(lines):
             continue
-        rows = np.array([[its[indicator] for its in factors.values()] for indicator in indicators])
-        stated = np.array([[table.rows[index].value for index in line] for line in rows])
-        least = np.linalg.svd(unit_rows(stated.T), compute_uv=False)[-1]
-        if 1e-11 < least < 0.05 and _are_free_alike(table, block, list(factors)):
-            axes, mixture = np.linalg.qr(stated)
-            places = np.array([table.blocks[block].variables.index(name) for name in factors])
-            yield Turn(block, places, rows, axes, mixture)
+        stated = np.array([[table.rows[index].value for index in line] for line in lines])
+        if not 1e-11 < np.linalg.svd(unit_rows(stated.T), compute_uv=False)[-1] < 0.05:
+            continue
+        order = np.argsort(np.linalg.norm(stated, axis=0), kind="stable")
+        axes, mixture = np.linalg.qr(stated[:, order])
+        lengths, blocks = mixture.diagonal(), sorted({table.rows[line[0]].block for line in lines})
+        names = [factors[index] for index in order]
+        turn = Turn(names, blocks, np.array(lines)[:, order], axes * lengths, mixture / lengths[:, None])
+        if _keeps_the_model(table, turn):
+            yield turn
 
 
 def turned(rows: Sequence[Row], turns: Sequence[Turn]) -> Sequence[Row]:
@@ -65,31 +68,48 @@ def turned(rows: Sequence[Row], turns: Sequence[Turn]) -> Sequence[Row]:
     return found
 
 
-def _fixed_factors(table: ParameterTable) -> dict[tuple[int, tuple[str, ...]], dict[str, dict[str, int]]]:
-    """By block and indicators: the factors that have no free loading, each with its loadings' rows."""
+def _fixed_factors(table: ParameterTable) -> dict[tuple[str, ...], list[list[int]]]:
+    """Factors with the same indicators and no free loading, and the rows of each indicator's loadings, in any block."""
     loadings: dict[tuple[int, str], dict[str, int]] = defaultdict(dict)
     for index, row in enumerate(table.rows):
         if row.op == "=~":
             loadings[row.block, row.lhs][row.rhs] = index
-    found: dict[tuple[int, tuple[str, ...]], dict[str, dict[str, int]]] = defaultdict(dict)
+    alike: dict[tuple[int, tuple[str, ...]], dict[str, dict[str, int]]] = defaultdict(dict)
     for (block, factor), its in loadings.items():
-        if all(table.rows[index].free < 0 for index in its.values()):
-            found[block, tuple(sorted(its))][factor] = its
+        if all(table.rows[index].free < 0 and table.rows[index].label not in table.compared for index in its.values()):
+            alike[block, tuple(sorted(its))][factor] = its
+    found = defaultdict(list)
+    for (_, indicators), factors in alike.items():
+        found[tuple(factors)] += [[its[indicator] for its in factors.values()] for indicator in indicators]
     return found
 
 
-def _are_free_alike(table: ParameterTable, block: int, factors: list[str]) -> bool:
-    """Whether whatever other parameter one of the factors has, they all have, untied and unconstrained."""
-    uses = Counter(row.free for row in table.rows)
-    links: Counter[tuple[str, ...]] = Counter()
-    for row in table.rows:
-        is_own_loading = row.op == "=~" and row.lhs in factors
-        if row.block != block or is_own_loading or row.value == 0 or {row.lhs, row.rhs}.isdisjoint(factors):
-            continue
-        if row.free < 0 or uses[row.free] > 1 or row.free in table.constrained:
+def _keeps_the_model(table: ParameterTable, turn: Turn) -> bool:
+    """Whether a random turn of random values leaves alone what is absent, fixed or constrained, and keeps all ties."""
+    random, count = np.random.default_rng(0), len(turn.factors)
+    mixture = np.eye(count) + np.triu(random.uniform(0.5, 1, (count, count)), 1)
+    parameter, block_of = np.array([(row.free, row.block) for row in table.rows]).T
+    fixed = np.array([row.value or 0 for row in table.rows])
+    _, alike = np.unique(np.column_stack([parameter, fixed]), axis=0, return_inverse=True)
+    before = random.uniform(1, 2, len(alike))[alike] * ((parameter >= 0) | (fixed != 0))
+    before[turn.rows] = 0
+    after = before.copy()
+    for index in turn.blocks:
+        block, its = table.blocks[index], np.flatnonzero(block_of == index)
+        cells, forth = Cells.of([table.rows[row] for row in its], block), _among_all(block, turn.factors, mixture)
+        paths, residual, intercepts = cells.matrices(before[its], len(forth))
+        means = np.diag(forth @ intercepts.diagonal())
+        moved = np.array([forth @ paths @ np.linalg.inv(forth), forth @ residual @ forth.T, means])
+        after[its] = moved[cells]
+        if not np.allclose(cells.matrices(after[its], len(forth)), moved):
             return False
-        sides = ["*" if name in factors else name for name in (row.lhs, row.rhs)]
-        links[row.op, *(sorted(sides) if row.op == "~~" else sides)] += 1
-    count = len(factors)
-    is_saturated = links.pop(("~~", "*", "*"), 0) == count * (count + 1) // 2
-    return is_saturated and ("~", "*", "*") not in links and set(links.values()) <= {count}
+    shared = np.zeros(table.size + 1)
+    shared[parameter] = after
+    return np.allclose(after, np.where(np.isin(parameter, [-1, *table.constrained]), before, shared[parameter]))
+
+
+def _among_all(block: Block, factors: list[str], mixture: Floats) -> Floats:
+    """The mixture over all a block's variables, the others staying as they are."""
+    places, matrix = [block.variables.index(name) for name in factors], np.eye(len(block.variables))
+    matrix[np.ix_(places, places)] = mixture
+    return matrix
