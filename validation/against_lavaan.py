@@ -15,7 +15,7 @@ import fedsem
 from validation.cases import FAMILIES, make_case
 from validation.differences import Answer, differences, has_warned, is_no_lower, shortfall
 
-CASES = {"complete": 300, "incomplete": 60, "two-level": 40, "awkward": 100, "thin-two-level": 20}
+CASES = {"complete": 300, "incomplete": 60, "two-level": 40, "awkward": 100, "thin-two-level": 20, "designed": 126}
 AGREE, DIFFER = "agree", "differ"
 
 
