@@ -8,6 +8,7 @@ from typing import Literal, cast, get_args
 from estimation.errors import ModelError
 from estimation.result import Check, Result
 from reporting.diagram.figure import Holders, figures, refuse_if_too_large
+from reporting.diagram.fonts import load_fonts
 from reporting.diagram.graphs import editable, positioned
 from reporting.wording import place, printable
 
@@ -51,6 +52,7 @@ def draw(
     with _GRAPHVIZ:
         if format == "dot":
             return editable(shown, caption).string().encode()
+        load_fonts()
         graph = positioned(shown, caption)
         if format == "png":
             graph.graph_attr.update(dpi=PNG_DPI, size=PNG_MAX_INCHES)

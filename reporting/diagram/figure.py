@@ -150,4 +150,5 @@ def _text(row: Mapping[str, Any], standardized: bool) -> str:
     if not (row["free"] or standardized) and value % 1 == 0:
         return f"{value:g}"
     in_own_units = not standardized and value != 0 and (abs(value) >= 1e4 or max(abs(value), row["se"] or 0) < 0.005)
-    return f"{value:.2g}" if in_own_units else f"{value:z.2f}"
+    is_negative_variance = row["op"] == "~~" and row["lhs"] == row["rhs"] and -0.005 < value < 0
+    return f"{value:.2g}" if in_own_units or is_negative_variance else f"{value:z.2f}"

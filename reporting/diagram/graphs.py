@@ -8,8 +8,9 @@ from typing import Any
 from pygraphviz import AGraph
 
 from reporting.diagram.figure import Arrow, Figure, Variable
+from reporting.diagram.fonts import text_width
 from reporting.diagram.geometry import Curve, Shape
-from reporting.diagram.placement import LETTER, place_variables
+from reporting.diagram.placement import place_variables
 from reporting.diagram.routing import Route, label_half, route_arrows
 from reporting.wording import printable
 
@@ -79,7 +80,7 @@ class _Picture:
                 self._node(route.label + shift, label_half(arrow.text), label=_label(arrow.text), **style)
 
     def add_text(self, text: str, left: complex, size: int, fill: str = "white") -> None:
-        half = complex(len(text) * LETTER * size / 22 + 8, size * 0.8)
+        half = complex(text_width(text) * size / 22 + 8, size * 0.8)
         self._node(left + half.real, half, shape="plaintext", label=_label(text), fontsize=size, fillcolor=fill)
 
     def add_key(self, corner: complex) -> None:

@@ -6,10 +6,9 @@ import numpy as np
 from pygraphviz import AGraph
 
 from reporting.diagram.figure import Figure
+from reporting.diagram.fonts import text_width
 from reporting.diagram.geometry import Shape
 
-LETTER = 6.6
-"""The usual width of a letter of a name, in points."""
 MANY_PATHS = 80
 LONG_CHAIN = 4
 
@@ -126,7 +125,7 @@ def _radii(figure: Figure, indicators: Indicators) -> dict[str, float]:
     roles = {each.name: (each.latent, each.name in indicators) for each in figure.variables}
     needed: dict[tuple[bool, bool], float] = {}
     for each in figure.variables:
-        half = max(LETTER * max(map(len, each.lines)), 13 * len(each.lines)) / 2
+        half = max(*map(text_width, each.lines), 13 * len(each.lines)) / 2
         radius = max(half + 7, 29) if each.latent else max(half + 3, 19)
         needed[roles[each.name]] = max(radius, needed.get(roles[each.name], 0))
     return {name: needed[role] for name, role in roles.items()}

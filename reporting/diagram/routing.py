@@ -31,8 +31,8 @@ class Route:
 
 
 def label_half(text: str) -> complex:
-    """Half the width and height of a number on an arrow."""
-    return complex(2.7 * len(text) + 2, 5.5)
+    """Half the width and height of a number on an arrow, with room enough that no dash passes for a point or a sign."""
+    return complex(2.7 * len(text) + 5, 6)
 
 
 def route_arrows(figure: Figure, shapes: Mapping[str, Shape]) -> list[Route]:

@@ -78,6 +78,20 @@ def test_arrows_carry_the_estimates(plain, standardized, column):
     assert wanted <= set(texts(draw(plain, standardized=standardized)))
 
 
+def test_a_slightly_negative_variance_keeps_its_sign(plain):
+    rows = [row | {"est": -0.004} if row["lhs"] == row["rhs"] == "q1" else row for row in plain["parameters"]]
+    assert "-0.004" in texts(draw(plain | {"parameters": rows}))
+
+
+@pytest.mark.parametrize("name", ["memo1", "WMW_MEMORY", "teachers", "SDQ_TOTAL"])
+def test_a_name_fits_its_square(name):
+    (figure,) = figures(fedsem.check(f"{name} ~ x").to_dict(), False, {})
+    graph = AGraph()
+    graph.add_node(name, shape="plain", fontname="Helvetica", fontsize=11)
+    graph.layout("dot")
+    assert 72 * float(graph.get_node(name).attr["width"]) < 2 * place_variables(figure)[name].radius
+
+
 def test_variables_are_tinted_by_their_holders(plain):
     nodes, _, _graph = as_graph(plain, holders={"school": ["q1", "q2", "x"], "clinic": ["q3", "x"]})
     tints = {name: node["fillcolor"] for name, node in nodes.items()}
