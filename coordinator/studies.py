@@ -1,6 +1,6 @@
 """What needs no node: checking a model, comparing results and presenting them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -40,15 +40,14 @@ class Studies:
         return await self._workers.run(caller, lambda: msgspec.json.decode(encoded))
 
     async def csv(self, caller: Caller, job: str, table: str = "parameters") -> str:
-        outcome = await self.outcome(caller, job)
-        return await self._workers.run(caller, lambda: to_csv(_table(outcome, table)))
+        outcome: Any = await self.outcome(caller, job)
+        table_of = tables.set_table if "results" in outcome else tables.result_table
+        return await self._workers.run(caller, lambda: to_csv(table_of(outcome, table)))
 
     async def report(self, caller: Caller, job: str) -> str:
         """A page of HTML that needs no other file."""
-        outcome: Any = await self.outcome(caller, job)
-        return await self._workers.run(
-            caller, lambda: (html.set_report if "results" in outcome else html.report)(outcome)
-        )
+        outcome = await self.outcome(caller, job)
+        return await self._workers.run(caller, lambda: html.report(outcome))
 
     async def diagram(
         self,
@@ -59,17 +58,14 @@ class Studies:
         part: str | None = None,
         model: str | None = None,
     ) -> bytes:
-        """`model` chooses among several, and is by default the first."""
         results = by_name(await self.outcome(caller, job))
-        if model is not None and model not in results:
-            raise ModelError("unknown-model", f"The job has no model {model!r:.60}.")
-        result = results[model or next(iter(results))]
+        result = results[chosen_model(results, model)]
         return await self._workers.run(caller, lambda: draw(result, format, standardized=standardized, part=part))
 
 
-def _table(outcome: Any, name: str) -> tables.Table:
-    if "results" not in outcome:
-        return tables.result_table(outcome, name)
-    if name == "comparison" and outcome["comparison"]:
-        return tables.comparison_table(outcome["comparison"])
-    return tables.set_table(outcome, name)
+def chosen_model(results: Mapping[str, Result], name: str | None) -> str:
+    """By default the first."""
+    if name and name not in results:
+        known = ", ".join(results) or "only one"
+        raise ModelError("unknown-model", f"The job has no model {name!r:.60}. It has {known}.")
+    return name or next(iter(results))

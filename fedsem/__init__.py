@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fedsem.client import Client
     from fedsem.pooled import check, compare, fit, invariance, simulate
     from fedsem.rehearsing import rehearsal
-    from fedsem.results import Check, Comparison, Result, ResultSet
+    from fedsem.results import Check, CheckSet, Comparison, Result, ResultSet
     from fedsem.saved import load
     from party_node.sources import Source
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Check",
+    "CheckSet",
     "Client",
     "Comparison",
     "ConfigError",
@@ -52,7 +53,7 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("check", "compare", "fit", "invariance", "simulate"), "fedsem.pooled"),
-    **dict.fromkeys(("Check", "Comparison", "Result", "ResultSet"), "fedsem.results"),
+    **dict.fromkeys(("Check", "CheckSet", "Comparison", "Result", "ResultSet"), "fedsem.results"),
     "Client": "fedsem.client",
     "Source": "party_node.sources",
     "load": "fedsem.saved",

@@ -3,6 +3,7 @@
 import json
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -44,7 +45,7 @@ class Diagram:
         return draw(self.source, format, standardized=self.standardized, part=self.part)
 
     def save(self, path: File) -> None:
-        target = Path(path).expanduser()
+        target = writable(path, DIAGRAM_SUFFIXES)
         target.write_bytes(self.render(target.suffix.lower().removeprefix(".")))
 
     def _repr_svg_(self) -> str:
@@ -58,6 +59,10 @@ class Output(ABC, Generic[Data]):
 
     def __init__(self, data: Data) -> None:
         self._data = data
+
+    @property
+    def warnings(self) -> list[shapes.Notice]:
+        return [notice.copy() for notice in self._table(self.main_table).warnings]
 
     @abstractmethod
     def summary(self) -> str: ...
@@ -132,11 +137,11 @@ class Output(ABC, Generic[Data]):
         return f"<style>{stylesheet()}</style>{self._fragment()}"
 
 
-def writable(path: File) -> Path:
+def writable(path: File, suffixes: Sequence[str] = SUFFIXES) -> Path:
     """The path, if its suffix is known and its folder exists."""
     target = Path(path).expanduser()
-    if target.suffix.lower() not in SUFFIXES:
-        raise ConfigError("unknown-format", f"Cannot tell what to write to {target}: end it in {', '.join(SUFFIXES)}.")
+    if target.suffix.lower() not in suffixes:
+        raise ConfigError("unknown-format", f"Cannot tell what to write to {target}: end it in {', '.join(suffixes)}.")
     if not target.parent.is_dir():
         raise ConfigError("no-folder", f"Cannot write {target}, because there is no folder {target.parent}.")
     return target

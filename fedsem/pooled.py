@@ -1,16 +1,20 @@
 """What needs no federation: fitting one table, checking a model, comparing fits and simulating rows."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast, overload
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 from estimation import compare as comparing
+from estimation import result as shapes
 from estimation import simulate as simulating
 from estimation import study
 from estimation.data.local import LocalEvidence
-from estimation.errors import ModelError
+from estimation.errors import DataError, ModelError
 from estimation.options import read_options
 from fedsem.output import File
-from fedsem.results import Check, Comparison, Result, ResultSet, fitted
+from fedsem.results import Check, CheckSet, Comparison, Result, ResultSet, fitted
 
 if TYPE_CHECKING:
     import polars as pl
@@ -35,8 +39,25 @@ def fit(
     from party_node.sources import read_table
 
     planned = study.Study(model, read_options(options))
-    table = read_table(data, planned.needs.columns, planned.needs.label_columns, missing_codes)
+    table = read_table(data, planned.needs.columns, planned.needs.label_columns, _listed_codes(missing_codes, data))
     return fitted(planned.run(LocalEvidence(table, planned.needs)))
+
+
+def _listed_codes(codes: "MissingCodes", data: "File | Source | Frame") -> "MissingCodes":
+    """A lone code is a list of one. A misspelt column is refused, since its codes would count as values."""
+    from party_node.sources import Source, describe
+
+    def listed(given: Any) -> list[Any]:
+        return [] if given is None else [given] if isinstance(given, str | Real) else list(given)
+
+    if not isinstance(codes, Mapping):
+        return listed(codes)
+    columns = describe(Source(Path(data)) if isinstance(data, str | os.PathLike) else data)
+    if absent := codes.keys() - {column.name for column in columns}:
+        raise DataError(
+            "unknown-variable", f"missing_codes names {absent.pop()!r:.80}, which is no column of the data."
+        )
+    return {name: listed(given) for name, given in codes.items()}
 
 
 def invariance(model: str, data: "File | Source | Frame", *, group: str, **options: Any) -> ResultSet:
@@ -44,21 +65,27 @@ def invariance(model: str, data: "File | Source | Frame", *, group: str, **optio
     return cast(ResultSet, fit(model, data, group=group, invariance=True, **options))
 
 
-def check(model: str, **options: Any) -> Check:
-    """The parameter table, degrees of freedom and identification of a model. Needs no data."""
+@overload
+def check(model: str, *, invariance: Literal[True], **options: Any) -> CheckSet: ...
+@overload
+def check(model: str, **options: Any) -> Check: ...
+@overload
+def check(model: Mapping[str, str], **options: Any) -> CheckSet: ...
+def check(model: str | Mapping[str, str], **options: Any) -> Check | CheckSet:
+    """The parameter table, degrees of freedom and identification of a model, or several by name. Needs no data."""
     checked = study.check(model, read_options(options))
-    if "checks" in checked:
-        raise ModelError(
-            "bad-option", "Check one model at a time. For a step of the invariance sequence, set group_equal."
-        )
-    return Check(checked)
+    return CheckSet(cast(shapes.CheckSet, checked)) if "checks" in checked else Check(checked)
 
 
-def compare(*results: Result | Mapping[str, Result], **named: Result) -> Comparison:
+def compare(*results: Result | Sequence[Result] | Mapping[str, Result], **named: Result) -> Comparison:
     """Likelihood-ratio tests, AIC and BIC. Results are numbered, unless named by keyword or in a mapping."""
-    entries: list[tuple[str, Result]] = []
+    entries: list[tuple[str, Any]] = []
     for given in (*results, named):
-        entries += given.items() if isinstance(given, Mapping) else [(f"model {len(entries) + 1}", given)]
+        if isinstance(given, Mapping):
+            entries += given.items()
+        else:
+            unnamed = given if isinstance(given, list | tuple) else [given]
+            entries += [(f"model {number}", result) for number, result in enumerate(unnamed, len(entries) + 1)]
     if not all(isinstance(result, Result) for _, result in entries):
         raise ModelError("not-a-result", "Only the results of fits can be compared. Read a saved one with fedsem.load.")
     if len(dict(entries)) < len(entries):
@@ -73,5 +100,7 @@ def simulate(model: str, n: int, seed: int | None = None, *, cluster_size: int =
     """
     import polars as pl
 
-    drawn = simulating.simulate(model, n, seed, cluster_size)
+    if not all(isinstance(number, Real) and number % 1 == 0 for number in (n, seed or 0, cluster_size)):
+        raise ModelError("bad-option", "n, seed and cluster_size are whole numbers.")
+    drawn = simulating.simulate(model, int(n), None if seed is None else int(seed), int(cluster_size))
     return pl.DataFrame(dict(zip(drawn.names, drawn.values.T, strict=True)) | drawn.labels)

@@ -1,7 +1,7 @@
 """What `fit`, `compare` and `check` return."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from estimation import result as shapes
 from estimation.errors import ModelError
@@ -13,6 +13,8 @@ from reporting.wording import formula, place, written
 if TYPE_CHECKING:
     from markupsafe import Markup
 
+One = TypeVar("One")
+
 
 class Result(Output[shapes.Result]):
     """The fit of one model."""
@@ -20,10 +22,6 @@ class Result(Output[shapes.Result]):
     @property
     def converged(self) -> bool:
         return self._data["converged"]
-
-    @property
-    def warnings(self) -> list[shapes.Notice]:
-        return [notice.copy() for notice in self._data["warnings"]]
 
     @property
     def fit(self) -> dict[str, int | float | None]:
@@ -87,8 +85,36 @@ class Comparison(Output[shapes.Comparison]):
         return self.summary()
 
 
-class ResultSet(Output[shapes.ResultSet], Mapping[str, Result]):
+class _ByName(Mapping[str, One]):
+    """The outputs of several models."""
+
+    _members: dict[str, One]
+
+    def __getitem__(self, name: str) -> One:
+        if name not in self._members:
+            raise KeyError(f"There is no model {name!r:.60}. The models are {', '.join(self)}.")
+        return self._members[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._members}>"
+
+
+class ResultSet(Output[shapes.ResultSet], _ByName[Result]):
     """Several models fitted to the same rows, by name. Its tables stack theirs, and it has one more: `comparison`."""
+
+    def __init__(self, data: shapes.ResultSet) -> None:
+        super().__init__(data)
+        self._members = {name: Result(result) for name, result in data["results"].items()}
+
+    @property
+    def tables(self) -> list[str]:
+        return tables.set_table_names(self._data)
 
     @property
     def converged(self) -> bool:
@@ -101,15 +127,6 @@ class ResultSet(Output[shapes.ResultSet], Mapping[str, Result]):
     def summary(self) -> str:
         return summary.set_summary(self._data)
 
-    def __getitem__(self, name: str) -> Result:
-        return Result(self._data["results"][name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._data["results"])
-
-    def __len__(self) -> int:
-        return len(self._data["results"])
-
     def _table(self, name: str) -> Table:
         return tables.set_table(self._data, name)
 
@@ -117,9 +134,6 @@ class ResultSet(Output[shapes.ResultSet], Mapping[str, Result]):
         from reporting.html import set_fragment
 
         return set_fragment(self._data)
-
-    def __repr__(self) -> str:
-        return f"<ResultSet {dict(self)}>"
 
 
 class Check(Output[shapes.Check]):
@@ -150,6 +164,30 @@ class Check(Output[shapes.Check]):
 
     def __repr__(self) -> str:
         return f"<Check identified={self.identified} npar={self._data['npar']} df={self.df}>"
+
+
+class CheckSet(Output[shapes.CheckSet], _ByName[Check]):
+    """The checks of several models, by name."""
+
+    def __init__(self, data: shapes.CheckSet) -> None:
+        super().__init__(data)
+        self._members = {name: Check(check) for name, check in data["checks"].items()}
+
+    @property
+    def identified(self) -> bool:
+        return all(check.identified for check in self.values())
+
+    def summary(self) -> str:
+        return summary.check_set_summary(self._data)
+
+    def _table(self, name: str) -> Table:
+        _require_main(self, name)
+        return tables.check_set_table(self._data)
+
+    def _fragment(self) -> "Markup":
+        from reporting.html import check_set_fragment
+
+        return check_set_fragment(self._data)
 
 
 def fitted(data: Mapping[str, Any]) -> Result | ResultSet:

@@ -1,5 +1,6 @@
 """Reading results back from JSON."""
 
+import json
 from pathlib import Path
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from estimation import result as shapes
 from estimation.errors import DataError
 from fedsem.output import FORMAT, File
-from fedsem.results import Check, Comparison, Result, ResultSet
+from fedsem.results import Check, CheckSet, Comparison, Result, ResultSet
 
 
 class _Stamp(msgspec.Struct):
@@ -15,10 +16,10 @@ class _Stamp(msgspec.Struct):
     """Absent from what HTTP and `--json` give."""
 
 
-def load(path: File) -> Result | ResultSet | Comparison | Check:
+def load(path: File) -> Result | ResultSet | Comparison | Check | CheckSet:
     """What `save` wrote as .json, or `--json` printed, or a coordinator answered."""
     try:
-        fields = msgspec.json.decode(Path(path).expanduser().read_bytes())
+        fields = json.loads(Path(path).expanduser().read_bytes())  # this also reads the UTF-16 of PowerShell's >
         if (version := msgspec.convert(fields, _Stamp).format) > FORMAT:
             raise DataError(
                 "newer-format", f"{path} has format {version}, and this fedsem reads format {FORMAT}. Upgrade fedsem."
@@ -27,12 +28,14 @@ def load(path: File) -> Result | ResultSet | Comparison | Check:
             return ResultSet(msgspec.convert(fields, shapes.ResultSet))
         if "models" in fields:
             return Comparison(msgspec.convert(fields, shapes.Comparison))
+        if "checks" in fields:
+            return CheckSet(msgspec.convert(fields, shapes.CheckSet))
         if "identified" in fields:
             return Check(msgspec.convert(fields, shapes.Check))
         return Result(msgspec.convert(fields, shapes.Result))
     except OSError as error:
         raise DataError("unreadable-result", f"Cannot read {path}: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise DataError(
             "unreadable-result", f"{path} is not a saved result ({error}). Save one with --output NAME.json."
         ) from None

@@ -4,13 +4,13 @@ Fragments have no script and no inline style. They need `stylesheet()`, whose ru
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from estimation.errors import UnsupportedError
-from estimation.result import Check, Comparison, Result, ResultSet
+from estimation.result import Check, CheckSet, Comparison, Result, ResultSet
 from reporting import diagram, estimates, methods, overview, tables
 from reporting.diagram.figure import Holders
 from reporting.wording import printable
@@ -20,13 +20,13 @@ def stylesheet() -> str:
     return _environment().get_template("fragments.css").render()
 
 
-def result_fragment(result: Result, *, diagrams: bool = True) -> Markup:
+def result_fragment(result: Result) -> Markup:
     """Warnings, fit, diagrams, every table, methods and provenance. Its headings start at h2."""
-    return _fragment("result", result, diagrams)
+    return _fragment("result", result)
 
 
-def set_fragment(results: ResultSet, *, diagrams: bool = True) -> Markup:
-    return _fragment("result_set", results, diagrams)
+def set_fragment(results: ResultSet) -> Markup:
+    return _fragment("result_set", results)
 
 
 def comparison_fragment(comparison: Comparison) -> Markup:
@@ -37,21 +37,12 @@ def check_fragment(check: Check, *, diagrams: bool = True, holders: Holders | No
     return _fragment("check", check, diagrams, holders)
 
 
-def table_fragment(table: tables.Table) -> Markup:
-    return _fragment("table", table)
+def check_set_fragment(checks: CheckSet) -> Markup:
+    return _fragment("check_set", checks)
 
 
-def diagram_fragment(source: Result | Check, *, standardized: bool = False, holders: Holders | None = None) -> Markup:
-    """An inline SVG for each group or level, or a note in place of one that is too large to draw."""
-    return _fragment("diagrams", source, standardized, holders)
-
-
-def report(result: Result) -> str:
-    return document(result_fragment(result))
-
-
-def set_report(results: ResultSet) -> str:
-    return document(set_fragment(results))
+def report(outcome: Result | ResultSet) -> str:
+    return document(set_fragment(cast(ResultSet, outcome)) if "results" in outcome else result_fragment(outcome))
 
 
 def document(fragment: Markup) -> str:
@@ -72,17 +63,28 @@ def _svg(source: Result | Check, part: str, standardized: bool, holders: Holders
     return Markup(svg[svg.index("<svg") :])
 
 
-@cache
-def _environment() -> Environment:
+def templates(package: str) -> Environment:
+    """The templates of a package, in which users' text is escaped."""
     environment = Environment(
-        loader=PackageLoader("reporting"),
+        loader=PackageLoader(package),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
+    environment.filters.update(printable=printable, listing=_listing)
+    return environment
+
+
+def _listing(model: str) -> str:
+    return "\n".join(map(printable, model.strip().expandtabs().splitlines()))
+
+
+@cache
+def _environment() -> Environment:
+    environment = templates("reporting")
     environment.globals.update(
         estimates=estimates, methods=methods, overview=overview, tables=tables, parts=diagram.parts, svg=_svg
     )
-    environment.filters["printable"] = printable
     return environment

@@ -3,7 +3,9 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from estimation.result import Check, Comparison, Notice, Result, ResultSet
+from rich.cells import cell_len
+
+from estimation.result import Check, CheckSet, Comparison, Notice, Result, ResultSet
 from reporting.estimates import further_tables, headings, parameter_sections
 from reporting.overview import Panel, check_panel, headline, panels, verdict
 from reporting.tables import Table, check_table, comparison_table
@@ -15,17 +17,14 @@ WIDTH = 100
 def summary(result: Result) -> str:
     parts = [headline(result), warnings_text(result["warnings"]), *map(_panel, panels(result))]
     for heading, tables in parameter_sections(result).items():
-        first_width = max(len(row["parameter"]) for table in tables for row in table.rows)
+        first_width = max(cell_len(row["parameter"]) for table in tables for row in table.rows)
         parts += [_underlined(heading, "-"), *(table_text(table, first_width, 8) for table in tables)]
     return _joined([*parts, *map(table_text, further_tables(result))])
 
 
 def set_summary(results: ResultSet) -> str:
     """Each model in full, then the comparison."""
-    parts = [
-        _joined([_underlined(f"Model {printable(name)}", "="), summary(result)])
-        for name, result in results["results"].items()
-    ]
+    parts = [_of_model(name, summary(result)) for name, result in results["results"].items()]
     comparison = comparison_summary(results["comparison"]) if results["comparison"] else ""
     return _joined([*parts, _underlined("Comparison", "="), warnings_text(results["warnings"]), comparison])
 
@@ -39,6 +38,10 @@ def check_summary(check: Check) -> str:
     return _joined([verdict(check), warnings_text(check["warnings"]), _panel(check_panel(check)), parameters])
 
 
+def check_set_summary(checks: CheckSet) -> str:
+    return _joined(_of_model(name, check_summary(check)) for name, check in checks["checks"].items())
+
+
 def warnings_text(warnings: Sequence[Notice]) -> str:
     lines = (printable(f"Warning [{notice['code']}]: {notice['message']}") for notice in warnings)
     return "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines)
@@ -47,13 +50,21 @@ def warnings_text(warnings: Sequence[Notice]) -> str:
 def table_text(table: Table, first_width: int = 0, least_width: int = 0) -> str:
     """The title and aligned columns. The widths let several tables line up with each other."""
     lines = [[printable(name) for name in headings(table)], *table.cells()]
-    widths = [max(least_width, *map(len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(least_width, *map(cell_len, column)) for column in zip(*lines, strict=True)]
     widths[0] = max(widths[0], first_width)
-    aligns = [str.rjust if numeric else str.ljust for numeric in table.numeric()]
-    rows = (
-        "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True)) for line in lines
-    )
+    numeric = table.numeric()
+    rows = ("  ".join(map(_padded, line, widths, numeric)) for line in lines)
     return "\n".join([f"{printable(table.title)}:", *(f"  {row}".rstrip() for row in rows)])
+
+
+def _padded(cell: str, width: int, on_the_left: bool) -> str:
+    """By the columns that it takes in a terminal, where some letters take two and others none."""
+    padding = " " * (width - cell_len(cell))
+    return padding + cell if on_the_left else cell + padding
+
+
+def _of_model(name: str, text: str) -> str:
+    return _joined([_underlined(f"Model {printable(name)}", "="), text])
 
 
 def _panel(panel: Panel) -> str:

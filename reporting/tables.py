@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from estimation.errors import ModelError
-from estimation.result import Check, Comparison, Matrix, Notice, Result, ResultSet
+from estimation.options import Options
+from estimation.result import Check, CheckSet, Comparison, Matrix, Notice, Result, ResultSet
 from reporting.wording import place_heading, written_in
 
 Row = Mapping[str, Any]
@@ -66,14 +67,19 @@ class Table:
         return any(row.get(column) is not None and isinstance(row[column], kind) for row in self.rows)
 
 
-def result_table(result: Result, name: str = "parameters") -> Table:
-    """The table of this name in `LAYOUTS`. Matrices have one row for each entry."""
+def require_table(name: str, options: Mapping[str, Any]) -> None:
+    """Refuse, before fitting, a table that no fit with these options has."""
     if name not in LAYOUTS:
         raise ModelError("unknown-table", f"There is no table {name!r:.60}. The tables are {', '.join(LAYOUTS)}.")
-    rows = _rows(result, name)
-    if rows is None:
-        needs = NEEDS.get(name, f"the option {name}")
-        raise ModelError("table-not-computed", f"This result has no table {name}, which needs {needs}.")
+    if name in Options.model_fields and not options.get(name):
+        raise _not_computed(name)
+
+
+def result_table(result: Result, name: str = "parameters") -> Table:
+    """The table of this name in `LAYOUTS`. Matrices have one row for each entry."""
+    require_table(name, result["options"])
+    if (rows := _rows(result, name)) is None:
+        raise _not_computed(name)
     return Table(*LAYOUTS[name], rows, result["warnings"])
 
 
@@ -88,9 +94,12 @@ def set_table(results: ResultSet, name: str = "parameters") -> Table:
         table = comparison_table(set_comparison(results))
         return replace(table, warnings=[*table.warnings, *set_warnings(results)])
     tables = {model: result_table(result, name) for model, result in results["results"].items()}
-    rows = [{"model": model, **row} for model, table in tables.items() for row in table.rows]
-    title, columns = LAYOUTS[name]
-    return Table(title, ("model", *columns), rows, set_warnings(results))
+    return _stacked(tables, set_warnings(results))
+
+
+def set_table_names(results: ResultSet) -> list[str]:
+    present = {name for result in results["results"].values() for name in table_names(result)}
+    return [name for name in LAYOUTS if name in present] + ["comparison"] * bool(results["comparison"])
 
 
 def set_comparison(results: ResultSet) -> Comparison:
@@ -101,10 +110,14 @@ def set_comparison(results: ResultSet) -> Comparison:
 
 def set_warnings(results: ResultSet) -> list[Notice]:
     """The set's own warnings, and each model's under its name."""
-    return results["warnings"] + [
-        Notice(code=notice["code"], message=f"{model}: {notice['message']}")
-        for model, result in results["results"].items()
-        for notice in result["warnings"]
+    return results["warnings"] + named_warnings(results["results"])
+
+
+def named_warnings(models: Mapping[str, Result | Check]) -> list[Notice]:
+    return [
+        Notice(code=notice["code"], message=f"{name}: {notice['message']}")
+        for name, model in models.items()
+        for notice in model["warnings"]
     ]
 
 
@@ -118,6 +131,11 @@ def comparison_table(comparison: Comparison) -> Table:
 def check_table(check: Check) -> Table:
     columns = ("lhs", "op", "rhs", *PLACE, "label", "free", "value", "user")
     return Table("Parameters", columns, check["parameters"], check["warnings"])
+
+
+def check_set_table(checks: CheckSet) -> Table:
+    tables = {model: check_table(check) for model, check in checks["checks"].items()}
+    return _stacked(tables, named_warnings(checks["checks"]))
 
 
 def matrices(result: Result, name: str) -> list[Matrix] | None:
@@ -140,6 +158,18 @@ def grid(matrix: Matrix) -> Table:
         for name, values in zip(matrix["rows"], matrix["values"], strict=True)
     ]
     return Table(title, ("", *matrix["columns"]), rows)
+
+
+def _stacked(tables: Mapping[str, Table], warnings: Sequence[Notice]) -> Table:
+    rows = [{"model": model, **row} for model, table in tables.items() for row in table.rows]
+    first = next(iter(tables.values()))
+    return Table(first.title, ("model", *first.columns), rows, warnings)
+
+
+def _not_computed(name: str) -> ModelError:
+    return ModelError(
+        "table-not-computed", f"The table {name} needs a fit with {NEEDS.get(name, f'the option {name}')}."
+    )
 
 
 def _source(result: Result, name: str) -> Any:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 
 from coordinator.pages.assets import asset_url
 from reporting import html
@@ -25,26 +25,13 @@ def _moment(timestamp: str) -> str:
     return timestamp[:19].replace("T", " ")
 
 
-def _listing(model: str) -> str:
-    return "\n".join(map(printable, model.strip().expandtabs().splitlines()))
-
-
 def _details(detail: Mapping[str, Any]) -> str:
     return printable(", ".join(f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in detail.items()))
 
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("coordinator.pages"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
+    environment = html.templates("coordinator.pages")
     environment.globals.update(asset_url=asset_url, html=html, link=_link)
-    environment.filters.update(
-        counted=counted, printable=printable, written=written, moment=_moment, listing=_listing, details=_details
-    )
+    environment.filters.update(counted=counted, written=written, moment=_moment, details=_details)
     return environment

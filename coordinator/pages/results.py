@@ -8,8 +8,8 @@ from coordinator.api.inputs import Word
 from coordinator.jobs.status import JobStatus
 from coordinator.pages.guard import PageRoute
 from coordinator.pages.visit import PersonVisit, Visit
-from estimation.errors import ModelError
-from estimation.result import Result, ResultSet
+from coordinator.studies import chosen_model
+from estimation.result import ResultSet, by_name
 from reporting import tables
 
 router = APIRouter(route_class=PageRoute)
@@ -18,20 +18,16 @@ router = APIRouter(route_class=PageRoute)
 async def result_page(visit: Visit, job: JobStatus, model: str | None) -> Response:
     """Of several models, the comparison and all warnings, but the diagrams and tables of only one."""
     outcome: Any = await visit.service.studies.outcome(visit.caller, job.id)
-    results: dict[str, Result] = outcome.get("results", {"": outcome})
-    model = model or next(iter(results))
-    if model not in results:
-        raise ModelError("unknown-model", f"The job has no model {model!r:.60}.")
-    overview, titles = None, _table_titles(results)
+    results = by_name(outcome)
     if "results" in outcome:
         overview = ResultSet(results={}, comparison=outcome["comparison"], warnings=tables.set_warnings(outcome))
-        titles |= {"comparison": "Comparison"} if outcome["comparison"] else {}
-    return await visit.heavy_page("result.html", job=job, results=results, model=model, overview=overview, csv=titles)
-
-
-def _table_titles(results: dict[str, Result]) -> dict[str, str]:
-    present = {name for result in results.values() for name in tables.table_names(result)}
-    return {name: title for name, (title, _) in tables.LAYOUTS.items() if name in present}
+        names = tables.set_table_names(outcome)
+    else:
+        overview, names = None, tables.table_names(outcome)
+    titles = {name: tables.LAYOUTS[name][0] if name in tables.LAYOUTS else name.capitalize() for name in names}
+    return await visit.heavy_page(
+        "result.html", job=job, results=results, model=chosen_model(results, model), overview=overview, csv=titles
+    )
 
 
 @router.get("/jobs/{id}/result.json")

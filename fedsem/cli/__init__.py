@@ -42,7 +42,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _application(chosen: str) -> typer.Typer:
     # Plain help, because importing rich's would double the time to answer.
-    app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback()(_root)
     for name, (place, line) in COMMANDS.items():
         module, attribute = place.split(".")

@@ -54,9 +54,11 @@ def rehearse(
     showing: Showing,
 ) -> None:
     """The rehearsal plays the custodians too: it gives every consent and approves every hold."""
-    showing.check([model, *files, *(also or ())], several=bool(also) or "invariance" in options)
+    from estimation.study import Study  # slow to load, and no other command here needs it
+
+    showing.check_study([model, *files], also, options)
     models, keys = read_models(model, also), [None if name in ("", "-") else name for name in listed(key or ())]
-    read_options(options)  # a slip should not wait for the nodes to start
+    Study(models, read_options(options))  # a slip should not wait for the nodes to start
     note(f"Starting a coordinator and {counted(len(files), 'node')}")
     with fedsem.rehearsal(files, keys[0] if len(keys) == 1 else keys or None) as client, live_progress() as progress:
         outcome = client.fit(models, mode=mode, progress=progress, **options)
@@ -79,11 +81,12 @@ def submit(
     showing: Showing,
 ) -> None:
     """The job goes on if you stop waiting for it."""
-    showing.check([model, *(also or ())], several=bool(also) or "invariance" in options)
+    showing.check_study([model], also, options)
     if not wait and (showing.output or showing.as_csv):
         raise typer.BadParameter("with --no-wait there is no result yet: give --output or --csv to `fedsem result`")
     with hub.client() as client:
-        job = client.submit(read_models(model, also), dataset, mode=mode, idempotency_key=idempotency_key, **options)
+        models, datasets = read_models(model, also), dataset and listed(dataset)
+        job = client.submit(models, datasets, mode=mode, idempotency_key=idempotency_key, **options)
         if wait:
             showing.show(_follow(client, job))
         else:

@@ -45,15 +45,15 @@ def fit(
     source_table: Annotated[str | None, typer.Option(help="A database's table or view.")] = None,
     showing: Showing,
 ) -> None:
-    showing.check([model, file, *(also or ())], several=bool(also) or "invariance" in options)
+    showing.check_study([model, file], also, options)
     source, codes = reading.source(file, source_table), listed(missing_codes or ())
     showing.show(fedsem.fit(read_models(model, also), source, missing_codes=codes, **options))
 
 
 @with_flags
-def check(model: Model, *, options: ModelFlags, showing: Showing) -> None:
-    showing.check([model])
-    showing.show(fedsem.check(read_model(model), **options))
+def check(model: Model, *, also: Also = None, options: ModelFlags, showing: Showing) -> None:
+    showing.check_study([model], also, options)
+    showing.show(fedsem.check(read_models(model, also), **options))
 
 
 @with_flags

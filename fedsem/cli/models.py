@@ -16,13 +16,19 @@ Model = Annotated[
 ]
 Also = Annotated[
     list[str] | None,
-    typer.Option(metavar="MODEL", help="A further model, to fit to the same rows and compare. May be repeated."),
+    typer.Option(
+        metavar="MODEL", help="A further model. Several are fitted to the same rows and compared. May be repeated."
+    ),
 ]
+
+_DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".sav", ".dta", ".sas7bdat")
 
 
 def read_model(argument: str) -> str:
     if _is_text(argument):
         return argument
+    if Path(argument).suffix.lower() in _DATA_SUFFIXES:
+        raise ModelError("unreadable-model", f"{argument} is named like data. Give the model first, then the data.")
     try:
         stream = sys.stdin.buffer if argument == "-" else Path(argument).open("rb")  # noqa: SIM115
         with io.TextIOWrapper(stream, encoding="utf-8-sig") as file:

@@ -1,7 +1,8 @@
 """The commands that work on saved results."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +11,7 @@ from estimation.errors import DataError
 from fedsem.cli.flags import with_flags
 from fedsem.cli.models import short_names
 from fedsem.cli.showing import Showing
-from fedsem.results import Result, ResultSet
+from fedsem.results import CheckSet, Result, ResultSet
 from fedsem.saved import load
 
 _SAVED = "JSON from --output or --json, or from the HTTP API."
@@ -45,7 +46,7 @@ def report(
     showing.check([file])
     saved = load(file)
     if model is not None:
-        models = saved if isinstance(saved, ResultSet) else {}
+        models: Mapping[str, Any] = saved if isinstance(saved, ResultSet | CheckSet) else {}
         if model not in models:
             raise DataError("unknown-model", f"{file} has no model {model}. It has {', '.join(models) or 'only one'}.")
         saved = models[model]

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,8 +11,8 @@ import typer
 
 from estimation.errors import ConfigError
 from fedsem.output import DIAGRAM_SUFFIXES, Output, writable
-from fedsem.results import Check, Result, ResultSet
-from reporting.tables import LAYOUTS
+from fedsem.results import Check, CheckSet, Result, ResultSet
+from reporting.tables import LAYOUTS, require_table
 
 UNSOUND = 3
 """The exit code after showing a fit that did not converge, or a model that is not identified."""
@@ -34,13 +34,26 @@ class Showing:
     standardized: Annotated[bool, typer.Option("--standardized", help="Draw standardized estimates.")] = False
     part: Annotated[str | None, typer.Option(help="Draw only this group or level.")] = None
 
-    def check(self, inputs: Iterable[str | Path], several: bool = False) -> None:
-        """Refuses at once what would otherwise fail, or overwrite an input, only after a long job."""
+    def check(self, inputs: Iterable[str | Path]) -> None:
+        """Refuses at once what would otherwise be ignored, fail, or overwrite an input only after a long job."""
         if self.as_json and self.as_csv:
             raise typer.BadParameter("choose --json or --csv, and write the other with --output")
-        if several and any(path.suffix.lower() in DIAGRAM_SUFFIXES for path in self.output or ()):
-            raise typer.BadParameter("a diagram shows one model: write .json, then use `fedsem report --model`")
+        if self.table and not (self.as_csv or self._writes(".csv")):
+            raise typer.BadParameter(
+                "it chooses the table for CSV: add --csv or --output NAME.csv", param_hint="--table"
+            )
+        if self.part and not self._writes(*DIAGRAM_SUFFIXES):
+            raise typer.BadParameter("it chooses what to draw: add --output NAME.png", param_hint="--part")
         refuse_overwriting(map(writable, self.output or ()), inputs)
+
+    def check_study(self, inputs: Iterable[str | Path], also: list[str] | None, options: Mapping[str, Any]) -> None:
+        """Also refuses what these models and options cannot give."""
+        self.check([*inputs, *(also or ())])
+        several = bool(also) or "invariance" in options
+        if several and self._writes(*DIAGRAM_SUFFIXES):
+            raise typer.BadParameter("a diagram shows one model: write .json, then use `fedsem report --model`")
+        if self.table and not (several and self.table == "comparison"):
+            require_table(self.table, options)
 
     def show(self, outcome: Output[Any]) -> None:
         if self.as_csv:
@@ -49,7 +62,7 @@ class Showing:
             print(outcome.to_json() if self.as_json else outcome.summary())
         self.write(outcome)
         if (isinstance(outcome, Result | ResultSet) and not outcome.converged) or (
-            isinstance(outcome, Check) and not outcome.identified
+            isinstance(outcome, Check | CheckSet) and not outcome.identified
         ):
             raise typer.Exit(UNSOUND)
 
@@ -57,6 +70,9 @@ class Showing:
         for path in self.output or ():
             outcome.save(path, table=self.table, standardized=self.standardized, part=self.part)
             note(f"Wrote {path}")
+
+    def _writes(self, *suffixes: str) -> bool:
+        return any(path.suffix.lower() in suffixes for path in self.output or ())
 
 
 def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[str | Path]) -> None:

@@ -30,7 +30,7 @@ def run(capsys, monkeypatch, files):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_help(run, name):
-    assert f"Usage: fedsem {name}" in run(name, "--help").out
+    assert f"Usage: fedsem {name}" in run(name, "-h").out
 
 
 @pytest.mark.parametrize("name", ["check", "fit", "rehearse", "submit"])
@@ -98,6 +98,10 @@ def test_one_of_several_models_is_reported(run, tmp_path):
         (["fit", FULL, "people.csv", "-o", "result.docx"], "unknown-format"),
         (["fit", FULL, "people.csv", "-o", "absent/result.json"], "no-folder"),
         (["fit", FULL, "people.csv", "--csv", "--table", "icc"], "table-not-computed"),
+        (["fit", FULL, "absent.csv", "--csv", "--table", "effects"], "table-not-computed"),
+        (["fit", FULL, "absent.csv", "--csv", "--table", "efects"], "unknown-table"),
+        (["fit", "people.csv", FULL], "unreadable-model"),
+        (["rehearse", "y ~ ~ x", "absent.csv"], "syntax"),
         (["report", "people.csv"], "unreadable-result"),
     ],
 )
@@ -112,13 +116,31 @@ def test_a_diagram_of_several_models_is_refused_before_fitting(run):
     assert (done.code, "one model" in done.err) == (2, True)
 
 
+@pytest.mark.parametrize("flag", [["--table", "r2"], ["--part", "urban"]])
+def test_a_flag_that_would_be_ignored_is_refused(run, flag):
+    done = run("fit", FULL, "people.csv", *flag)
+    assert (done.code, flag[0] in done.err) == (2, True)
+
+
+def test_several_models_are_checked(run, tmp_path):
+    done = run("check", FULL, "--also", "f =~ NA*q1 + q2 + q3 + q4", "-o", tmp_path / "both.json")
+    assert (done.code, done.out.count("The model is")) == (3, 2)
+    assert run("report", tmp_path / "both.json", "--model", "model1").out == run("check", FULL).out
+
+
+def test_drawing_prints_only_the_files_name(tmp_path):
+    done = subprocess.run([*FEDSEM, "check", FULL, "-o", "a.png"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stderr == "Wrote a.png\n"
+
+
 def test_an_unidentified_model_is_shown_and_exits_with_3(run):
     done = run("check", "f =~ NA*q1 + q2 + q3 + q4")
     assert (done.code, "NOT identified" in done.out) == (3, True)
 
 
 def test_progress_stays_out_of_the_result(run, two_sites):
-    done = run("submit", FULL, "--url", two_sites.url, "--token", two_sites.token, "--json")
+    hub = ["--url", two_sites.url, "--token", two_sites.token]
+    done = run("submit", FULL, *hub, "--dataset", "school/data,clinic/data", "--json")
     assert done.err.endswith(f"Job {json.loads(done.out)['federation']['job']}: done\n")
 
 

@@ -4,7 +4,8 @@ import pytest
 
 import fedsem
 from reporting.methods import methods_paragraph
-from reporting.summary import check_summary, summary
+from reporting.summary import check_summary, summary, table_text
+from reporting.tables import Table
 from reporting.wording import printable, written, written_in
 from tests.reporting.studies import MEDIATION
 
@@ -72,3 +73,8 @@ def test_hostile_text_cannot_steer_a_terminal(hostile):
     text, result = hostile
     assert f"Group {printable(text)}" in summary(result)
     assert summary(result).replace("\n", "").isprintable()
+
+
+def test_wide_and_combining_letters_keep_the_columns():
+    table = Table("T", ("name", "value"), [{"name": "成绩", "value": 1}, {"name": "cafe\u0301", "value": 2}])
+    assert table_text(table).splitlines()[1:] == ["  name  value", "  成绩      1", "  cafe\u0301      2"]
