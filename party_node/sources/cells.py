@@ -28,6 +28,8 @@ class Notation:
     """The user named the mark, so the other one separates thousands."""
     untyped: bool = False
     """The format has no null of its own, so NA stands for one even among labels."""
+    unnamed_code_page: bool = False
+    """Neither the file nor the user says which letters the bytes beyond ASCII are."""
 
     @property
     def blanks(self) -> list[str]:
@@ -160,6 +162,12 @@ def _spell(cells: pl.Series, notation: Notation) -> pl.Series:
     text = _as_text(cells).str.strip_chars().str.normalize("NFC")
     fault = "has characters that could not be decoded. Set `encoding`."
     _refuse(text.str.contains(_UNDECODED, literal=True), "wrong-encoding", fault)
+    if notation.unnamed_code_page:
+        fault = (
+            "has letters that differ from one Windows code page to another. Set `encoding`, "
+            'such as "cp1252" (Western) or "cp1250" (Central European), or save the file as UTF-8.'
+        )
+        _refuse(text.str.contains(r"[^[:ascii:]]"), "ambiguous-encoding", fault)
     text = text.set(text.is_in(notation.blanks), None).replace(_TRUTH)
     if cells.dtype.is_decimal():
         text = text.str.replace(r"(\.\d+?)0+$", "${1}")

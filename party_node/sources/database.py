@@ -19,19 +19,23 @@ _CONNECT_SECONDS = 10
 _FRESH_SECONDS = 600
 _PYTHON_CELL_COST = 4
 """A fetched cell is a Python object, several times the size of a number in an array."""
+_STORED_DEFINITION = sql.text(
+    "SELECT string_agg(a.xmin::text, ',' ORDER BY attnum) FROM pg_class c JOIN pg_attribute a ON attrelid = c.oid "
+    "WHERE c.oid = to_regclass(:name) AND relkind IN ('r', 'p', 'm') AND has_table_privilege(c.oid, 'SELECT')"
+)
+"""Null unless the name is of a table or materialized view, all of which this account may read."""
 
 
 class DatabaseReader(Reader):
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._table = _quoted(source.table or "")
-        self._schema = _quoted(source.schema) if source.schema else None
+        self._table = _table(source)
         with _connect(source) as connection:
-            catalog = sql.inspect(connection)
-            if not catalog.has_table(self._table, self._schema):
+            catalog, place = sql.inspect(connection), (self._table.name, self._table.schema)
+            if not catalog.has_table(*place):
                 raise DataError("source-not-found", f"The database has no {source}. Check `table` and `schema`.")
-            columns = catalog.get_columns(self._table, self._schema)
-            self._order = catalog.get_pk_constraint(self._table, self._schema)["constrained_columns"]
+            columns = catalog.get_columns(*place)
+            self._order = catalog.get_pk_constraint(*place)["constrained_columns"]
         self._stored_names = [column["name"] for column in columns]
         comments = [column.get("comment") for column in columns]
         super().__init__(self._stored_names, Notation.given(source.decimal), comments)
@@ -42,7 +46,7 @@ class DatabaseReader(Reader):
     def _frames(self, names: Sequence[str], limit: int | None) -> Iterator[pl.DataFrame]:
         query: sql.Executable = (
             sql.select(*(sql.column(_quoted(name)) for name in names))
-            .select_from(sql.table(self._table, schema=self._schema))
+            .select_from(self._table)
             .order_by(*(sql.column(_quoted(name)) for name in self._order))
             .limit(limit)
         )
@@ -58,10 +62,26 @@ def database_stamp(source: Source) -> str:
         log = path.with_name(f"{path.name}-wal")
         # Readers create the log and touch its status; only writers fill it.
         return file_stamp(path) + (f"/{log.stat().st_mtime_ns}" if log.exists() and log.stat().st_size else "")
-    # The snapshot moves with every write to the server, so it covers whatever a view reads, without a scan or any
-    # privilege. The clock covers what changes with no write here: foreign tables, and views that use the date.
+    # The clock covers what changes with no write here: foreign tables, and views that use the date.
     with _connect(source) as connection:
-        return f"{connection.scalar(sql.text('SELECT pg_current_snapshot()::text'))}/{time.time() // _FRESH_SECONDS}"
+        return f"{_postgres_writes(connection, source)}/{time.time() // _FRESH_SECONDS}"
+
+
+def _postgres_writes(connection: sql.Connection, source: Source) -> str:
+    """Each row, and each column's definition, carries the number of the transaction that wrote it."""
+    table = _table(source)
+    name = connection.dialect.identifier_preparer.format_table(table).replace("%%", "%")
+    if definition := connection.scalar(_STORED_DEFINITION, {"name": name}):
+        rows = connection.execute(
+            sql.select(sql.func.count(), sql.text("sum(xmin::text::bigint)")).select_from(table)
+        ).one()
+        return f"{definition}/{rows}"
+    # A view has no rows of its own. The snapshot moves with every write to the server, so it covers what a view reads.
+    return connection.execute(sql.text("SELECT pg_current_snapshot()::text")).scalar_one()
+
+
+def _table(source: Source) -> sql.TableClause:
+    return sql.table(_quoted(source.table or ""), schema=_quoted(source.schema) if source.schema else None)
 
 
 def _quoted(name: str) -> sql.quoted_name:

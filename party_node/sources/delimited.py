@@ -3,6 +3,7 @@
 import csv
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
@@ -31,7 +32,8 @@ class DelimitedReader(Reader):
         self._encoding = source.encoding or _encoding_of(path)
         with self._open((source.header_row or 1) - 1) as file:
             self._dialect = find_dialect(list(islice(file, 2 * SEARCHED_ROWS)), source)
-        super().__init__(self._dialect.names, self._dialect.notation)
+        unnamed = not (source.encoding or self._encoding.startswith("utf"))
+        super().__init__(self._dialect.names, replace(self._dialect.notation, unnamed_code_page=unnamed))
         self._named_width = max(position for position, name in enumerate(self.names) if name) + 1
 
     def batches(self, positions: Sequence[int], limit: int | None = None) -> Iterator[Batch]:

@@ -37,4 +37,6 @@ def refuse_sums(values: Floats) -> None:
 
 
 def _totals() -> DataError:
-    return DataError("totals-row", "The last row holds totals. Remove it; if it is a person, move it further up.")
+    return DataError(
+        "totals-row", "The last row holds totals. Remove it and any subtotals; if it is a person, move it further up."
+    )

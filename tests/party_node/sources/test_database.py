@@ -1,3 +1,4 @@
+import math
 import sqlite3
 
 import pytest
@@ -26,6 +27,46 @@ def test_a_view_is_stamped_by_the_table_under_it(url):
     execute(url, "UPDATE t SET x = 3")
     assert stamp(source) != before
     assert read_numbers(source) == [6]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE {} SET x = 3 WHERE x = 1",
+        "DELETE FROM {} WHERE x = 1",
+        "TRUNCATE {0}; INSERT INTO {0} VALUES (3), (4)",
+        "ALTER TABLE {0} RENAME x TO y; ALTER TABLE {0} ADD x real DEFAULT 5",
+    ],
+)
+def test_a_postgres_table_is_stamped_by_its_own_writes_alone(postgres_url, monkeypatch, change):
+    monkeypatch.setattr("party_node.sources.database._FRESH_SECONDS", math.inf)
+    table, source = 'study."My %% t"', Source(url=postgres_url, table="My % t", schema="study")
+    execute(postgres_url, "CREATE SCHEMA study", f"CREATE TABLE {table} (x real); INSERT INTO {table} VALUES (1), (2)")
+    before = stamp(source)
+    execute(postgres_url, "CREATE TABLE other (x real)", "INSERT INTO other VALUES (1)")
+    assert stamp(source) == before
+    execute(postgres_url, change.format(table))
+    assert stamp(source) != before
+
+
+def test_a_materialized_view_is_stamped_by_its_refresh(postgres_url):
+    execute(postgres_url, "CREATE TABLE t AS SELECT 1 AS x", "CREATE MATERIALIZED VIEW v AS SELECT x FROM t")
+    source, stamps = Source(url=postgres_url, table="v"), set()
+    for _ in range(3):
+        execute(postgres_url, "UPDATE t SET x = x + 1", "REFRESH MATERIALIZED VIEW v")
+        stamps.add(stamp(source))
+    assert len(stamps) == 3
+
+
+def test_an_account_may_be_granted_only_some_columns(postgres_url):
+    account = "CREATE ROLE narrow LOGIN PASSWORD 'narrow'"
+    execute(postgres_url, "CREATE TABLE t AS SELECT 1 AS x, 2 AS y", account, "GRANT SELECT (x) ON t TO narrow")
+    url = sqlalchemy.make_url(postgres_url).set(username="narrow", password="narrow")
+    source = Source(url=url.render_as_string(hide_password=False), table="t")
+    before = stamp(source)
+    execute(postgres_url, "UPDATE t SET x = 3")
+    assert stamp(source) != before
+    assert read_numbers(source) == [3]
 
 
 def test_rows_come_in_the_order_of_the_primary_key(url):

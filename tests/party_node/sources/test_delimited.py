@@ -20,7 +20,7 @@ SAVED_AS = {
     "tabs and decimal commas": SEMICOLONS.replace(";", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "Windows-1252": SEMICOLONS.replace("\n", "\r\n").encode("cp1252"),
+    "Windows line ends": SEMICOLONS.replace("\n", "\r\n"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
@@ -115,8 +115,20 @@ def test_na_among_two_letter_codes_is_ambiguous(tmp_path):
     assert read_labels(source, missing=("NA",)) == ["EU", None, "AS"]
 
 
-def test_another_encoding_can_be_named(tmp_path):
-    assert read_labels(text_source(tmp_path, "g,x\nŁódź,1\n".encode("cp1250"), encoding="cp1250")) == ["Łódź"]
+def test_a_windows_file_needs_no_setting_for_numbers_and_plain_labels(tmp_path):
+    source = text_source(tmp_path, "größe;g;note\r\n1\u00a0234,5;a;Genève\r\n".encode("cp1252"))
+    assert (read_numbers(source, "größe"), read_labels(source)) == ([1234.5], ["a"])
+
+
+@pytest.mark.parametrize(("town", "encoding"), [("Genève", "cp1252"), ("Łódź", "cp1250"), ("Київ", "cp1251")])
+def test_accented_labels_and_keys_need_their_code_page_named(tmp_path, town, encoding):
+    content = f"id,g,x\na,a,1\n{town},{town},2\n".encode(encoding)
+    problems = load(text_source(tmp_path, content), [Column("g", "g", "text")], "id").problems
+    assert {name: problem.code for name, problem in problems.items()} == dict.fromkeys(
+        ("g", "id"), "ambiguous-encoding"
+    )
+    assert "line 3" in problems["g"].message
+    assert read_labels(text_source(tmp_path, content, encoding=encoding)) == ["a", town]
 
 
 def test_undecodable_text_spoils_only_its_column(tmp_path):
@@ -145,5 +157,6 @@ def test_reads_back_what_was_written(tmp_path, monkeypatch, rows, separator, enc
     monkeypatch.setattr("party_node.sources.delimited.BLOCK_CHARACTERS", block)
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("x", "g", *"klmnopqr"), *((*row, *"12345678") for row in rows)])
-    source = text_source(tmp_path, text.getvalue().encode(encoding), decimal=".")
+    named = encoding if encoding == "cp1252" else None
+    source = text_source(tmp_path, text.getvalue().encode(encoding), decimal=".", encoding=named)
     assert list(zip(read_numbers(source), read_labels(source), strict=True)) == rows
