@@ -132,15 +132,15 @@ class _Router:
 def _loop(arrow: Arrow, shape: Shape, direction: complex) -> Route:
     start, end = (shape.rim(direction * cmath.rect(1, side * 7 / shape.radius)) for side in (1, -1))
     loop = Curve((start, start + direction * (24 + 7j), end + direction * (24 - 7j), end))
-    half = label_half(arrow.text) + (2 + 2j)
-    return Route(arrow, loop, loop.at(0.5) + complex(direction.real * half.real, direction.imag * half.imag))
+    half, side = label_half(arrow.text) + (1.5 + 2j), direction / max(abs(direction.real), abs(direction.imag))
+    return Route(arrow, loop, loop.at(0.5) + complex(side.real * half.real, side.imag * half.imag))
 
 
 def _intercept(arrow: Arrow, shape: Shape, direction: complex) -> Route:
     """Each has a small triangle of its own, since the arrows from a single one would cross everything."""
-    constant = Shape("triangle", shape.rim(direction) + 66 * direction, 7)
+    constant = Shape("triangle", shape.rim(direction) + 78 * direction, 7)
     curve = Curve.between(constant.rim(-direction), shape.rim(direction))
-    return Route(arrow, curve, curve.at(0.42), constant)
+    return Route(arrow, curve, curve.at(0.46), constant)
 
 
 def _unit(vector: complex) -> complex:
