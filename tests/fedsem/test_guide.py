@@ -1,4 +1,4 @@
-"""The researcher's guide, followed to the letter."""
+"""The README and the researcher's guide, followed to the letter."""
 
 import os
 import re
@@ -14,7 +14,15 @@ import pytest
 import fedsem
 from tests.fedsem.study import FULL, PARTIAL, POPULATION
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "researcher.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[2]
+GUIDE = (ROOT / "docs" / "researcher.md").read_text(encoding="utf-8")
+
+
+def test_the_readmes_code_prints_the_pooled_fit(capsys):
+    (code,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    exec(code, names := {})
+    pooled = fedsem.fit("f =~ a + b + c + d", names["pupils"]).summary()
+    assert pooled[pooled.index("Model Test User Model") :] in capsys.readouterr().out
 
 
 @pytest.mark.skipif(not all(map(shutil.which, ("curl", "jq"))), reason="needs curl and jq")
