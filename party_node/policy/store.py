@@ -1,17 +1,12 @@
-"""The SQLite file that the node and `fedsem node review` share."""
+"""The ledger's file, which also has the holds and the count of jobs."""
 
 import secrets
-import sqlite3
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from estimation.errors import ConfigError
+from party_node.sqlite_file import SqliteFile
 
 FORMAT = 1
 
-_LOCK_SECONDS = 600
 _SCHEMA = (
     "CREATE TABLE secret (value BLOB NOT NULL)",
     "CREATE TABLE jobs (digest BLOB PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID",
@@ -48,60 +43,9 @@ _SCHEMA = (
 )
 
 
-class Store:
+class Store(SqliteFile):
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = threading.Lock()
-        with self._explained():
-            # SQLite gives its journal files the mode of this one. Closing a descriptor of an existing database would
-            # drop the locks that this process holds on it.
-            if not path.exists():
-                path.touch(0o600)
-            self._db = sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None, check_same_thread=False)
-            self._db.execute("PRAGMA journal_mode = WAL")
-        with self.transaction(durable=True) as db:
-            self._stamp(db)
+        secret = f"INSERT INTO secret VALUES (x'{secrets.token_hex(32)}')"
+        super().__init__(path, "ledger", FORMAT, (*_SCHEMA, secret))
+        with self.reading() as db:
             self.secret: bytes = db.execute("SELECT value FROM secret").fetchone()[0]
-
-    @contextmanager
-    def transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
-        """Excludes every other thread and process. A `durable` one is on disk when it ends, as are all before it."""
-        with self._lock, self._explained():
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._db.execute("BEGIN IMMEDIATE")
-            with self._db:
-                yield self._db
-
-    @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        """Does not wait for another process's transaction."""
-        with self._lock, self._explained():
-            yield self._db
-
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
-
-    def _stamp(self, db: sqlite3.Connection) -> None:
-        (found,) = db.execute("PRAGMA user_version").fetchone()
-        if found > FORMAT:
-            raise ConfigError(
-                "newer-format",
-                f"The ledger {self._path} has format {found}, but this fedsem reads format {FORMAT}. Upgrade fedsem.",
-            )
-        if not found:
-            for statement in _SCHEMA:
-                db.execute(statement)
-            db.execute("INSERT INTO secret VALUES (?)", (secrets.token_bytes(32),))
-            db.execute(f"PRAGMA user_version = {FORMAT}")
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            raise ConfigError(
-                "unusable-ledger",
-                f"The ledger {self._path} cannot be used: {error}. Check its permissions and the free space on its "
-                "disk, or restore it from a backup.",
-            ) from error
