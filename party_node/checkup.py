@@ -21,7 +21,7 @@ from party_node.config import (
 from party_node.credentials import load_credentials
 from party_node.holding import spool_for
 from party_node.home import Home, require_private
-from party_node.hub import checked_url, trusted_roots
+from party_node.line import checked_url, trusted_roots
 from party_node.sources import load
 
 

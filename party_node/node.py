@@ -1,5 +1,6 @@
 """The running node: it dials the coordinator, publishes its catalog and waits for work. It opens no port."""
 
+import gc
 import logging
 import secrets
 import threading
@@ -14,7 +15,8 @@ from party_node.attempts import Attempts
 from party_node.credentials import load_credentials
 from party_node.faults import sanitized
 from party_node.home import Home
-from party_node.hub import Hub, pauses
+from party_node.hub import Hub
+from party_node.line import pauses
 from party_node.log import Log
 from party_node.policy import Policy
 from party_node.stock import Stock
@@ -50,6 +52,7 @@ def run_node(
         stack.callback(attempts.wind_up, _WIND_UP_SECONDS)
         stock.preload()
         warm_up()
+        gc.freeze()  # or each full collection walks all that was imported
         log.append([Event("started", identity.name)], {COORDINATOR: enrolment.coordinator_key})
         _Dialler(home, attempts, on_connect).run()
 

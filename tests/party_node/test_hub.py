@@ -1,5 +1,6 @@
 """How the node dials: certificates, proxies and retries, against small servers on loopback."""
 
+import base64
 import contextlib
 import socket
 import ssl
@@ -10,7 +11,7 @@ import msgspec
 import pytest
 from cryptography import x509
 
-from estimation.errors import FederationError
+from estimation.errors import ConfigError, FederationError
 from fedsem.certificates import issue
 from party_node.hub import Hub
 from protocol.transport import PEERS, Peers
@@ -22,11 +23,12 @@ class Handler(BaseHTTPRequestHandler):
         self.server.seen.append(self.requestline)
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
         self.send_header("Content-Length", len(body := msgspec.msgpack.encode(Peers(()))))
+        self.send_header("Location", "/elsewhere")
         self.end_headers()
         self.wfile.write(body)
 
     def do_CONNECT(self):
-        self.server.seen.append(self.requestline)
+        self.server.seen.append((self.path, self.headers["Proxy-Authorization"]))
         with socket.create_connection(("127.0.0.1", int(self.path.split(":")[1]))) as target:
             self.send_response(200)
             self.end_headers()
@@ -81,10 +83,27 @@ def test_a_certificate_must_come_from_the_ca_and_name_the_host(serve, tmp_path):
 def test_https_goes_through_the_proxy_and_plain_http_never_does(serve, tmp_path, monkeypatch):
     secure, plain, proxy = serve(secure=True), serve(), serve()
     for name in ("HTTPS_PROXY", "HTTP_PROXY"):
-        monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.server_port}")
+        monkeypatch.setenv(name, f"http://site:p%40ss@127.0.0.1:{proxy.server_port}")
     ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
     ask(f"http://127.0.0.1:{plain.server_port}")
-    assert proxy.seen == [f"CONNECT localhost:{secure.server_port} HTTP/1.1"]
+    monkeypatch.setenv("NO_PROXY", "localhost")
+    ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
+    assert proxy.seen == [(f"localhost:{secure.server_port}", "Basic " + base64.b64encode(b"site:p@ss").decode())]
+    assert len(secure.seen) == 2
+
+
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "socks5://site:secret@127.0.0.1:1")
+    with pytest.raises(ConfigError, match="HTTPS_PROXY") as raised:
+        Hub("https://localhost:1", None)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_redirect_is_not_followed_and_a_path_is_kept(serve):
+    server = serve(statuses=[307])
+    with pytest.raises(FederationError, match="307"):
+        ask(f"http://127.0.0.1:{server.server_port}/fedsem/")
+    assert server.seen == [f"POST /fedsem{PEERS} HTTP/1.1"]
 
 
 def test_only_passing_failures_are_tried_again(serve):
