@@ -111,7 +111,7 @@ class Nodes:
     async def rotate(self, name: str, rotation: Rotation) -> None:
         node, key = self._nodes[name], rotation.key
         if key == node.key:
-            await self._journal.write([])
+            await self._journal.sync()
             return
         signatures = ((node.key or b"", rotation.endorsement), (key, rotation.proof))
         if not all(is_signed(signer, signature, "rotate", key) for signer, signature in signatures):

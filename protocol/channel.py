@@ -21,7 +21,7 @@ class Channel:
         """The public keys of those from whom messages are taken."""
         self.round = 0
         self.on_arrival: Callable[[Envelope], None] | None = None
-        """If set, it sees each envelope at once, whoever is awaited."""
+        """If set, it sees each envelope at once, whoever is awaited. Only for a `RelayLink`, which verifies them."""
         self._sent, self._taken = Counter[str](), Counter[str]()
         self._seen: dict[tuple[str, int], Header] = {}
         self._waiting: dict[tuple[str, int], Envelope] = {}
@@ -77,5 +77,4 @@ class Channel:
             return
         self._seen[number], self._waiting[number] = header, envelope
         if self.on_arrival is not None:
-            self.verify(envelope)
             self.on_arrival(envelope)

@@ -37,7 +37,10 @@ class Link(Protocol):
 
 
 class RelayLink(Link, Protocol):
-    """The coordinator's link, which also carries the envelopes that go from node to node."""
+    """The coordinator's link, which also carries the envelopes that go from node to node.
+
+    It verifies every envelope before logging it, and so delivers only genuine ones of this attempt.
+    """
 
     @property
     def traffic(self) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from protocol.codec import encode
 from protocol.envelope import Envelope
 from protocol.identity import Identity
 from protocol.job import Job
-from protocol.link import Link
+from protocol.link import RelayLink
 from protocol.messages import Held, Message, Refusal, Share, Upload
 from protocol.progress import Progress
 from protocol.refusals import explain
@@ -19,7 +19,7 @@ M = TypeVar("M", bound=Message)
 
 
 class Rounds:
-    def __init__(self, job: Job, identity: Identity, link: Link, progress: Progress) -> None:
+    def __init__(self, job: Job, identity: Identity, link: RelayLink, progress: Progress) -> None:
         self.job, self._progress = job, progress
         self.nodes = [member.node for member in job.members]
         self.channel = Channel(identity, job.id, job.attempt, link, {member.node: member.key for member in job.members})

@@ -93,6 +93,7 @@ class Runner:
             result, cut_short = fit.result(), None
             return result
         finally:
+            progress.catch_up()
             self._hub.close(session, cut_short)
 
     def _thread_ended(self, live: LiveJob, fit: asyncio.Future[bytes]) -> None:
@@ -101,7 +102,7 @@ class Runner:
         self._slots.release(live)
 
     def _note_hold(self, live: LiveJob, node: str, rules: Sequence[str]) -> None:
-        self._journal.write([job_event(live, "job-held", node=node, rules=list(rules))])
+        self._journal.note([job_event(live, "job-held", node=node, rules=list(rules))])
         self._slots.admit()
 
     def _enforce_deadlines(self, live: LiveJob, session: Session, link: ThreadLink) -> float | None:

@@ -72,11 +72,16 @@ class Hub:
             raise FederationError("not-connected", f"This run of {node} is not connected. Connect again.")
         sessions = live()
         new = [session for attempt, session in sessions.items() if attempt not in known]
-        return Work(tuple(sessions), tuple(envelope for session in new for envelope in session.opening(node)))
+        work = Work(tuple(sessions), tuple(envelope for session in new for envelope in session.opening(node)))
+        await self._journal.sync()
+        return work
 
     async def exchange(self, node: str, exchange: Exchange) -> Delivery:
         session = self._sessions.get(exchange.attempt)
-        if session is None or node not in session.keys:
-            return Delivery(ended=self._journal.head)
-        self._presence[node].hear()  # not sooner, or a call left over from our last run would end its time to reconnect
-        return await session.exchange(node, exchange)
+        delivery = None
+        if session is not None and node in session.keys:
+            # Not sooner, or a call left over from our last run would end the node's time to reconnect.
+            self._presence[node].hear()
+            delivery = await session.exchange(node, exchange)
+        await self._journal.sync()
+        return delivery or Delivery(ended=self._journal.head)

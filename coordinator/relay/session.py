@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from coordinator.relay.inbox import Inbox
 from coordinator.relay.mailbox import Mailbox
@@ -20,7 +19,7 @@ from protocol.transport import Attempt, Delivery, Exchange
 
 UPLOAD_WINDOW = 2
 """How many of one node's uploads may wait for the job's thread."""
-_HASHED_INLINE = 2**17
+_HASHED_INLINE = 2**20
 
 
 class Restart(SessionEnded):
@@ -28,7 +27,7 @@ class Restart(SessionEnded):
 
 
 class Session:
-    """Lives on the event loop, but for `inbox`."""
+    """Lives on the event loop, but for `inbox`. `Hub` lets nothing out of it until the log is durable."""
 
     def __init__(self, job: Job, journal: Journal, settings: Settings, announce: Callable[[str], None]) -> None:
         """`announce` is told of each node whose first envelope is ready."""
@@ -62,18 +61,24 @@ class Session:
             for mailbox in self._mailboxes.values():
                 mailbox.changed.notify()
 
-    def pass_on(self, envelopes: Sequence[Envelope]) -> asyncio.Future[None]:
-        """Done when they, and any earlier copies of them, are in the log and delivered."""
+    def pass_on(self, envelopes: Sequence[Envelope]) -> None:
         fresh = [] if self.end else list(filter(self._admit, envelopes))
-        logged = self._journal.write([envelope_event(envelope, self.job.researcher) for envelope in fresh])
-        logged.add_done_callback(partial(self._deliver, fresh))
-        return logged
+        self._journal.note([envelope_event(envelope, self.job.researcher) for envelope in fresh])
+        for envelope in fresh:
+            receiver = envelope.header.receiver
+            if receiver == COORDINATOR:
+                self.inbox.put(envelope)
+                continue
+            if not self.is_open_to(receiver):
+                self._announce(receiver)
+            self._mailboxes[receiver].put(envelope)
 
     def upload_taken(self, node: str) -> None:
         self._uploads[node] -= 1
         self._mailboxes[node].changed.notify()
 
-    async def exchange(self, node: str, exchange: Exchange) -> Delivery:
+    async def exchange(self, node: str, exchange: Exchange) -> Delivery | None:
+        """None if the attempt is over."""
         mailbox = self._mailboxes[node]
         for envelope in mailbox.acknowledge(exchange.received):
             self._backlog[envelope.header.sender] -= envelope.header.size
@@ -86,9 +91,7 @@ class Session:
             return mailbox.has_all(exchange.awaited) if exchange.wait else not self._is_behind(node)
 
         await mailbox.changed.wait(is_ready, self._settings.poll_seconds)
-        if self.end:
-            return Delivery(ended=self._journal.head)
-        return Delivery(mailbox.after(exchange.received), self._is_behind(node))
+        return None if self.end else Delivery(mailbox.after(exchange.received), self._is_behind(node))
 
     async def _accept(self, node: str, envelopes: Sequence[Envelope]) -> None:
         try:
@@ -103,7 +106,7 @@ class Session:
             await self._journal.write([refusal])
             raise
         self._require_room(node, [envelope for envelope in envelopes if _place(envelope) not in self._signatures])
-        await self.pass_on(envelopes)
+        self.pass_on(envelopes)
 
     def _verify(self, node: str, envelopes: Sequence[Envelope]) -> None:
         for envelope in envelopes:
@@ -142,18 +145,6 @@ class Session:
             self._uploads[header.sender] += 1
         self.active_at = time.monotonic()
         return True
-
-    def _deliver(self, envelopes: Sequence[Envelope], logged: asyncio.Future[None]) -> None:
-        if logged.cancelled() or logged.exception() or self.end:
-            return
-        for envelope in envelopes:
-            receiver = envelope.header.receiver
-            if receiver == COORDINATOR:
-                self.inbox.put(envelope)
-                continue
-            if not self.is_open_to(receiver):
-                self._announce(receiver)
-            self._mailboxes[receiver].put(envelope)
 
 
 def _place(envelope: Envelope) -> tuple[str, str, int]:

@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
 
+_NOTED_SECONDS = 0.05
+
 
 @dataclass(frozen=True)
 class _Write:
@@ -42,6 +44,8 @@ class Journal:
         self._engine, self._identity, self._patience = engine, identity, patience
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._noted: list[Event] = []
+        self._unsettled = 0
         self._lock = ExitStack()
         self._thread = threading.Thread(target=self._work, name="journal")
 
@@ -62,6 +66,7 @@ class Journal:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._write_noted()
         self._queue.put(None)
         self._thread.join()
         self._lock.close()
@@ -74,8 +79,21 @@ class Journal:
     def write(self, events: Sequence[Event], *statements: sa.Executable) -> asyncio.Future[None]:
         """Done once this and every earlier write is durable. Statements need an event, to say who made them."""
         done = self._loop.create_future()
-        self._queue.put(_Write(events, statements, done))
+        self._queue.put(_Write([*self._noted, *events], statements, done))
+        self._noted = []
+        self._unsettled += 1
         return done
+
+    def note(self, events: Sequence[Event]) -> None:
+        """Write these along with the next write, or else in a moment. Call `sync` before anyone may learn of them."""
+        if events and not self._noted:
+            self._loop.call_later(_NOTED_SECONDS, self._write_noted)
+        self._noted += events
+
+    async def sync(self) -> None:
+        """Return once all that has been noted or written is durable."""
+        if self._noted or self._unsettled or self.broken.is_set():
+            await self.write([])
 
     async def read(
         self, query: Callable[Concatenate[sa.Connection, _P], _T], *args: _P.args, **kwargs: _P.kwargs
@@ -88,6 +106,10 @@ class Journal:
             return await asyncio.to_thread(run)
         except sa.exc.OperationalError as error:
             raise _unavailable() from error
+
+    def _write_noted(self) -> None:
+        if self._noted:
+            self.write([])
 
     def _begin_log(self) -> Entry:
         entries = extend(self._identity, None, [key_event(self._identity.name, self._identity.public)])
@@ -143,6 +165,7 @@ class Journal:
         return last.hash == pending.hash
 
     def _settle(self, writes: Sequence[_Write], failed: bool) -> None:
+        self._unsettled -= len(writes)
         if failed:
             self.broken.set()
         for write in writes:

@@ -1,11 +1,14 @@
 """The exchange of envelopes, with nodes that the tests play call by call."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import msgspec
 import pytest
+import sqlalchemy as sa
 from msgspec.structs import replace
 
+from coordinator.home import sqlite_url
 from protocol.identity import Identity
 from protocol.transport import EXCHANGE, Attempt, Exchange
 from tests.coordinator.harness import code_of
@@ -33,6 +36,19 @@ def test_a_repeat_is_logged_and_delivered_once(server, running):
     assert (entry["sender"], entry["receiver"], entry["size"]) == (second.name, first.name, 16)
     assert entry["digest"] == envelope.header.digest.hex()
     assert not any(b"a-planted-marker" in path.read_bytes() for path in [*server.folder.iterdir(), server.log])
+
+
+def test_nothing_is_passed_on_or_acknowledged_until_it_is_in_the_log(server, running):
+    _, first, second, attempt = running
+    envelope = second.envelope(attempt, receiver=first.name)
+    url = server.environment["FEDSEM_DATABASE"] or sqlite_url(server.folder)
+    engine = sa.create_engine(url, poolclass=sa.NullPool)
+    with ThreadPoolExecutor() as pool, engine.connect() as blocker:
+        blocker.exec_driver_sql("BEGIN IMMEDIATE" if engine.name == "sqlite" else "LOCK TABLE log")
+        calls = [pool.submit(second.exchange, attempt, envelope), pool.submit(first.exchange, attempt, wait=True)]
+        assert not wait(calls, 0.4).done
+        blocker.rollback()
+    assert calls[1].result().envelopes == (envelope,)
 
 
 @pytest.mark.parametrize(
