@@ -28,7 +28,7 @@ def starting(folder: Path) -> Timings:
     with ExitStack() as stack:
         yield (
             "start a three-node rehearsal",
-            timed(stack.enter_context, fedsem.rehearsal([folder / "small.csv"] * 3))[0],
+            timed(lambda: stack.enter_context(fedsem.rehearsal([folder / "small.csv"] * 3)))[0],
         )
 
 

@@ -1,8 +1,11 @@
 """Errors as RFC 9457 problem details."""
 
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
+from typing import Any
 
-from estimation.errors import FederationError, FedsemError, RefusedError
+from estimation.errors import FederationError, FedsemError, ModelError, RefusedError
+from estimation.options import Options
 from protocol.transport import Problem
 
 _CODES = {
@@ -30,3 +33,19 @@ def problem_of(error: FedsemError) -> Problem:
 
 def internal_error() -> FedsemError:
     return FederationError("internal-error", "The coordinator failed. Its admin can see why in the server's log.")
+
+
+def invalid_input(faults: Sequence[Mapping[str, Any]]) -> FedsemError:
+    """From pydantic's list of errors."""
+    return ModelError("invalid-request", " ".join(map(_in_words, faults[:3])))
+
+
+def _in_words(fault: Mapping[str, Any]) -> str:
+    place = ".".join(map(str, fault["loc"])).removeprefix("query.").removeprefix("body.")
+    if fault["type"] == "json_invalid":
+        return f"The body is not JSON at character {place}: {fault['ctx']['error']}. Write a line break as \\n."
+    if place == "body":
+        return "The body must be a JSON object, sent with Content-Type: application/json."
+    if fault["type"] == "extra_forbidden" and place in Options.model_fields:
+        return f"{place} belongs in options."
+    return f"{ascii(place)[1:-1]:.100}: {fault['msg']}."

@@ -37,7 +37,7 @@ class Client:
         ca_file: File | None = None,
         patience: float = 120,
     ) -> None:
-        self.token = token.strip()
+        self.token = (token or "").strip()
         self.datasets = datasets
         self._connection = Connection(url, self.token, Path(ca_file).expanduser() if ca_file else None, patience)
         self.url = self._connection.url
@@ -88,26 +88,27 @@ class Client:
 
     def status(self, job: str, wait: float = 0, seen: int | None = None) -> Status:
         """Where the job is, after up to `wait` seconds for it to end, be held, or move past the `version` seen."""
-        query = {"wait": min(max(wait, 0), LONG_WAIT)} | ({} if seen is None else {"seen": seen})
-        return self._connection.call("GET", _route(job), params=query)
+        return self._connection.call("GET", _route(job), params=_waiting(wait, seen))
 
     def result(
         self, job: str, *, timeout: float | None = None, progress: Callable[[Status], None] | None = None
     ) -> Result | ResultSet:
         """Wait for the job, through any hold, and raise its error if it fails. `progress` is given each status."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        seen = -1 if progress else None
+        status: Status = {"state": "queued", "version": -1}
+        while progress and status["state"] not in ENDED and time.monotonic() < deadline:
+            progress(status := self.status(job, deadline - time.monotonic(), status["version"]))
         while True:
-            status = self.status(job, deadline - time.monotonic(), seen)
-            if progress:
-                progress(status)
-                seen = status["version"]
-            if status["state"] in ENDED:
-                return fitted(self._connection.call("GET", f"{_route(job)}/result"))
-            if time.monotonic() >= deadline:
-                raise FederationError(
-                    "wait-timeout", f"Job {job} is still {status['state']}. It goes on: ask for its result later."
-                )
+            try:
+                query = _waiting(deadline - time.monotonic())
+                return fitted(self._connection.call("GET", f"{_route(job)}/result", params=query))
+            except FederationError as error:
+                if error.code != "job-not-finished":
+                    raise
+                if time.monotonic() >= deadline:
+                    raise FederationError(
+                        "wait-timeout", f"Job {job} is still {error.subject}. It goes on: ask for its result later."
+                    ) from None
 
     def cancel(self, job: str) -> Status:
         return self._connection.call("POST", f"{_route(job)}/cancel")
@@ -131,3 +132,7 @@ class Client:
 
 def _route(job: str) -> str:
     return f"/v1/jobs/{quote(job, safe='').replace('.', '%2E')}"
+
+
+def _waiting(seconds: float, seen: int | None = None) -> dict[str, float]:
+    return {"wait": min(max(seconds, 0), LONG_WAIT)} | ({} if seen is None else {"seen": seen})

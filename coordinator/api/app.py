@@ -14,9 +14,9 @@ from coordinator.api.gate import Gate
 from coordinator.api.refusing import refuse
 from coordinator.metrics import Metrics
 from coordinator.pages.routes import add_pages
-from coordinator.problems import internal_error
+from coordinator.problems import internal_error, invalid_input
 from coordinator.service import Service
-from estimation.errors import FedsemError, ModelError, RefusedError
+from estimation.errors import FedsemError, RefusedError
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -34,7 +34,15 @@ def create_app(service: Service) -> ASGIApp:
         app.include_router(routes.router, responses=problem_answers())
     add_pages(app, service)
     app.openapi = cache(partial(describe, app, audit.AuditPage))  # type: ignore[method-assign]
+    _prepare_routes(app)
     return Gate(service, app.state.metrics, app)
+
+
+def _prepare_routes(app: FastAPI) -> None:
+    """FastAPI builds a route's validators when it is first matched. The first job should not wait for that."""
+    for method, path in (("POST", "/v1/jobs"), ("GET", "/v1/jobs/id"), ("GET", "/v1/jobs/id/result")):
+        for route in app.routes:
+            route.matches({"type": "http", "method": method, "path": path})
 
 
 async def _as_refusal(request: Request, error: Exception) -> Response:
@@ -46,8 +54,7 @@ async def _as_refusal(request: Request, error: Exception) -> Response:
 
 def _translated(error: Exception) -> FedsemError:
     if isinstance(error, RequestValidationError):
-        faults = [f"{'.'.join(map(str, fault['loc']))!a:.100}: {fault['msg']}." for fault in error.errors()[:3]]
-        return ModelError("invalid-request", " ".join(faults))
+        return invalid_input(error.errors())
     if isinstance(error, HTTPException):
         code = {404: "not-found", 405: "method-not-allowed"}.get(error.status_code, "bad-request")
         return RefusedError(code, f"{error.detail}. Check the address. /openapi.json lists those of the API.")

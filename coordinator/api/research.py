@@ -105,9 +105,16 @@ async def cancel_job(caller: Person, service: Served, id: Word) -> Response:
 
 
 @router.get("/jobs/{id}/result", response_model=Result | ResultSet)
-async def read_result(caller: Person, service: Served, id: Word) -> Response:
+async def read_result(
+    caller: Person,
+    service: Served,
+    id: Word,
+    wait: Annotated[
+        float, Query(ge=0, description=f"Seconds to wait for it to end. Over {MAX_WAIT} counts as that.")
+    ] = 0,
+) -> Response:
     """The fit, or for several models their fits and comparison. For a failed job, its error."""
-    return Response(await service.jobs.result(caller, id), media_type="application/json")
+    return Response(await service.jobs.result(caller, id, min(wait, MAX_WAIT)), media_type="application/json")
 
 
 @router.get("/jobs/{id}/result.csv", **_file("text/csv"))

@@ -82,16 +82,17 @@ class Jobs:
         await self.status(caller, id)
         return await self._journal.read(records.request, id)
 
-    async def result(self, caller: Caller, id: str) -> bytes:
+    async def result(self, caller: Caller, id: str, wait: float = 0) -> bytes:
         """As JSON. Raises the job's own error if it failed."""
-        if result := await self._journal.read(records.result, id, _owner(caller)):
-            return result
-        status = await self.status(caller, id)
-        if status.state == "done":  # only just now
-            return await self.result(caller, id)
+        live, status = self._live.get(id), await self.status(caller, id)
+        if live:
+            await live.changed.wait(lambda: live.status.finished, wait)
+            status = live.status
+        if status.state == "done":
+            return (live and live.result) or await self._journal.read(records.result, id)
         if failure := status.error:
             raise ERROR_TYPES.get(failure.error, FederationError)(failure.code, failure.detail, failure.subject)
-        raise FederationError("job-not-finished", f"The job is {status.state}. Wait until it is done.")
+        raise FederationError("job-not-finished", f"The job is {status.state}. Wait until it is done.", status.state)
 
     async def newest(
         self, caller: Caller, state: State | None = None, before: str | None = None, limit: int = 50
@@ -164,7 +165,7 @@ class Jobs:
         failure = Failure(error.code, error.message, type(error).__name__, error.subject) if error else None
         final = replace(live.status, state=state, finished=timestamp(), error=failure, version=live.status.version + 1)
         await self._journal.write([event], *records.finished(final, result))
-        live.status = final
+        live.status, live.result = final, result
         live.changed.notify()
         del self._live[final.id], self._tasks[final.id]
         self.outcomes[state] += 1

@@ -1,9 +1,10 @@
 """A job that has not finished. Its progress is kept in memory only."""
 
 import asyncio
-import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from coordinator.jobs.request import JobRequest
@@ -12,11 +13,15 @@ from coordinator.waiting import Signal
 from estimation.study import Study
 from protocol.job import Job
 
+_GATHER_SECONDS = 0.1
+
 
 class LiveJob:
     def __init__(self, status: JobStatus, request: JobRequest, study: Study | None) -> None:
         self.status, self.request, self.study = status, request, study
         self.changed = Signal()
+        self.result: bytes | None = None
+        """Once it is stored."""
         self.ending = False
         """Its outcome is settled, though perhaps not yet stored."""
 
@@ -38,24 +43,26 @@ class LiveJob:
 
     async def watch(self, seconds: float, seen: int | None) -> JobStatus:
         """Wait until it finishes or is newly held; or, given the version last `seen`, until anything changes."""
-        deadline, was_held = time.monotonic() + seconds, self.status.state == "held"
+        was_held = self.status.state == "held"
 
         def has_stopped() -> bool:
             return bool(self.status.finished) or (self.status.state == "held" and not was_held)
 
         if seen is not None:
             await self.changed.wait(lambda: self.status.version != seen, seconds)
-            deadline = min(deadline, time.monotonic() + 0.1)  # gathers a burst of progress into one answer
-        await self.changed.wait(has_stopped, deadline - time.monotonic())
+        else:
+            await self.changed.wait(has_stopped, seconds)
         return self.status
 
 
 class ThreadProgress:
-    """The `protocol.progress.Progress` of one attempt, called from its thread."""
+    """The `protocol.progress.Progress` of one attempt, called from its thread. It is passed on in batches."""
 
     def __init__(self, job: LiveJob, on_hold: Callable[[str, Sequence[str]], object]) -> None:
         self._job, self._on_hold = job, on_hold
         self._loop = asyncio.get_running_loop()
+        self._changes: deque[Callable[[], object]] = deque()
+        self._is_due = False
 
     def started(self, round: int, purpose: str) -> None:
         self._tell(self._job.start_round, round, purpose)
@@ -66,6 +73,16 @@ class ThreadProgress:
     def held(self, node: str, rules: Sequence[str]) -> None:
         self._tell(self._job.report, NodeProgress(node, "held", tuple(rules)))
         self._tell(self._on_hold, node, rules)
+        self._loop.call_soon_threadsafe(self.catch_up)
+
+    def catch_up(self) -> None:
+        """Call it on the event loop."""
+        self._is_due = False
+        while self._changes and not self._job.ending:
+            self._changes.popleft()()
 
     def _tell(self, change: Callable[..., object], *arguments: object) -> None:
-        self._loop.call_soon_threadsafe(lambda: self._job.ending or change(*arguments))
+        self._changes.append(partial(change, *arguments))
+        if not self._is_due:
+            self._is_due = True
+            self._loop.call_soon_threadsafe(self._loop.call_later, _GATHER_SECONDS, self.catch_up)

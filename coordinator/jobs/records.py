@@ -43,10 +43,8 @@ def request(connection: sa.Connection, id: str) -> JobRequest:
     return JobRequest.model_validate_json(connection.scalars(sa.select(jobs.c.request).where(jobs.c.id == id)).one())
 
 
-def result(connection: sa.Connection, id: str, researcher: str | None) -> bytes | None:
-    owned = [jobs.c.researcher == researcher] if researcher else []
-    with_job = results.join(jobs, results.c.job == jobs.c.id)
-    return connection.scalar(sa.select(results.c.json).select_from(with_job).where(jobs.c.id == id, *owned))
+def result(connection: sa.Connection, id: str) -> bytes:
+    return connection.scalars(sa.select(results.c.json).where(results.c.job == id)).one()
 
 
 def with_key(connection: sa.Connection, researcher: str, key: str) -> str | None:

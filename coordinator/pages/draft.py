@@ -10,7 +10,7 @@ from starlette.datastructures import FormData
 
 from coordinator.jobs.request import JobRequest
 from coordinator.pages.controls import CONTROLS, Control
-from coordinator.pages.faults import invalid_input
+from coordinator.problems import invalid_input
 from estimation.errors import DataError, ModelError
 from estimation.limits import MAX_MODELS, require_at_most
 

@@ -10,10 +10,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 
-from coordinator.pages.faults import invalid_input
 from coordinator.pages.sessions import Cookie
 from coordinator.pages.visit import Visit
-from coordinator.problems import ADVICE, problem_of
+from coordinator.problems import ADVICE, invalid_input, problem_of
 from estimation.errors import FedsemError, RefusedError
 
 HEADERS = {

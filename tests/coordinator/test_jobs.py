@@ -40,6 +40,7 @@ def test_linked_nodes_give_the_pooled_answer_and_every_envelope_is_logged(server
         ({"datasets": ["nowhere/data"]}, "DataError", "nowhere/data"),
         ({"options": {"estimater": "ML"}}, "ModelError", "estimator"),
         ({"mode": "star"}, "ModelError", "mode"),
+        ({"estimator": "ML"}, "ModelError", "estimator belongs in options"),
     ],
 )
 def test_bad_input_is_refused_before_any_node_hears(server, change, error, named):
@@ -49,6 +50,19 @@ def test_bad_input_is_refused_before_any_node_hears(server, change, error, named
     assert response.json()["error"] == error
     assert named.lower() in response.json()["detail"].lower()
     assert not server.entries(node=site.name, kind="open")
+
+
+@pytest.mark.parametrize(
+    ("media_type", "body", "advice"),
+    [
+        ("application/x-www-form-urlencoded", '{"model": "y ~ x"}', "Content-Type: application/json"),
+        ("application/json", '{"model": "y ~ x\nx ~ z"}', "not JSON at character 16"),
+    ],
+)
+def test_a_slip_with_curl_is_explained(server, media_type, body, advice):
+    response = server.researcher("*").http.post("/v1/jobs", content=body, headers={"Content-Type": media_type})
+    assert refusal(response, 422) == "invalid-request"
+    assert advice in response.json()["detail"]
 
 
 @pytest.mark.parametrize("text", ["\x00", "\ud800"], ids=["nul", "surrogate"])
@@ -72,7 +86,7 @@ def test_an_offline_node_ends_the_job_by_name(server):
     with server.site() as present:
         job = researcher.submit(present, absent)
         assert absent.name in researcher.failure(job)["detail"]
-    assert refusal(researcher.http.get(f"/v1/jobs/{job}/result"), 409) == "node-offline"
+    assert refusal(researcher.http.get(f"/v1/jobs/{job}/result?wait=0.05"), 409) == "node-offline"
     assert not server.entries(job=job, kind="open")
 
 
@@ -97,7 +111,9 @@ def test_a_held_job_takes_no_slot_and_resumes(server):
         assert researcher.result(researcher.submit(free))["converged"]
         assert [job["id"] for job in researcher.ok("GET", "/v1/jobs?state=held")["jobs"]] == [held]
         holder.custodian.approved.set()
-        assert researcher.result(held)["federation"]["holds"] == [{"node": holder.name, "rule": "new-roster"}]
+        result = researcher.ok("GET", f"/v1/jobs/{held}/result?wait=30")
+        assert result["federation"]["holds"] == [{"node": holder.name, "rule": "new-roster"}]
+        assert result == researcher.result(held)
     assert len(server.entries(job=held, kind="job-held")) == 1
 
 

@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from msgspec.structs import asdict
 
 import fedsem
+from coordinator.problems import problem_of
 from tests.fedsem.study import FULL, PARTIAL
 
 
@@ -94,10 +96,10 @@ def test_errors_keep_their_class_and_code(two_sites, call, kind, code):
     assert refusal.value.code == code
 
 
-def test_a_fit_is_three_requests():
-    with scripted([(202, {"id": "j"}), (200, {"state": "done"}), (200, {"converged": True})]) as (port, asked):
+def test_a_fit_is_two_requests():
+    with scripted([(202, {"id": "j"}), (200, {"converged": True})]) as (port, asked):
         assert fedsem.Client(f"http://127.0.0.1:{port}", "token").fit(FULL).converged
-    assert [path for _, path, _ in asked] == ["/v1/jobs", "/v1/jobs/j", "/v1/jobs/j/result"]
+    assert [path for _, path, _ in asked] == ["/v1/jobs", "/v1/jobs/j/result"]
 
 
 def test_a_lost_answer_is_asked_for_again_under_the_same_key():
@@ -108,7 +110,8 @@ def test_a_lost_answer_is_asked_for_again_under_the_same_key():
 
 
 def test_waiting_ends_at_the_timeout():
-    with scripted([(200, {"state": "held"})]) as (port, _), pytest.raises(fedsem.FederationError, match="still held"):
+    held = asdict(problem_of(fedsem.FederationError("job-not-finished", "Wait.", "held")))
+    with scripted([(409, held)]) as (port, _), pytest.raises(fedsem.FederationError, match="still held"):
         fedsem.Client(f"http://127.0.0.1:{port}", "token").result("j", timeout=0)
 
 
