@@ -27,9 +27,14 @@ class Home:
     folder: Path
     identity: Identity
     settings: Settings
+    is_new: bool = False
 
     @property
     def database_url(self) -> str:
+        if not (self.settings.database or self.is_new or (self.folder / DATABASE).exists()):
+            # SQLite would start an empty one without a word.
+            advice = "Set FEDSEM_DATABASE if it is elsewhere, or restore a backup."
+            raise ConfigError("no-database", f"{self.folder / DATABASE} is missing. {advice}")
         return self.settings.database or sqlite_url(self.folder)
 
 
@@ -53,10 +58,15 @@ def is_home(folder: Path) -> bool:
 
 def new_home(folder: Path, database: str = "", identity: Identity | None = None) -> Home:
     """A home that is not yet saved, so that a database which cannot be used leaves nothing to undo."""
-    if is_home(folder):
+    if is_home(folder) or (folder / KEY).exists():
         raise ConfigError("already-set-up", f"{folder} already holds a coordinator. Use it, or name another folder.")
+    settings = _settings({"database": database}, folder)
+    if database not in ("", settings.database):
+        raise ConfigError(
+            "bad-setting", "FEDSEM_DATABASE names another database than --database, and would win. Unset it."
+        )
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return Home(folder, identity or Identity(COORDINATOR), _settings({"database": database}, folder))
+    return Home(folder, identity or Identity(COORDINATOR), settings, is_new=True)
 
 
 def save_home(folder: Path, identity: Identity, settings: Mapping[str, object]) -> None:
@@ -82,7 +92,7 @@ def load_home(folder: Path) -> Home:
 
 def stated_settings(folder: Path) -> dict[str, object]:
     try:
-        stated = tomllib.loads((folder / SETTINGS).read_text("utf-8"))
+        stated = tomllib.loads((folder / SETTINGS).read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise ConfigError("bad-setting", f"{folder / SETTINGS} cannot be read: {error}") from None
     if (found := stated.pop("format", FORMAT)) != FORMAT:

@@ -83,6 +83,27 @@ def test_newer_formats_are_refused_by_name(folder, command):
     assert "format 2" in command("coordinator", "jobs", fails=True)
 
 
+def test_a_database_that_is_gone_is_not_replaced_by_an_empty_one(tmp_path, command, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setenv("FEDSEM_DATABASE", f"sqlite:///{tmp_path}/elsewhere.db")
+        command("coordinator", "init", "--dir", tmp_path)
+    assert "no-database" in command("coordinator", "token", "create", "ada", "--dir", tmp_path, fails=True)
+
+
+def test_the_environment_does_not_silently_overrule_a_named_database(tmp_path, command, monkeypatch):
+    monkeypatch.setenv("FEDSEM_DATABASE", f"sqlite:///{tmp_path}/one.db")
+    arguments = ("--dir", tmp_path, "--database", f"sqlite:///{tmp_path}/other.db")
+    assert "FEDSEM_DATABASE" in command("coordinator", "init", *arguments, fails=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_init_never_replaces_a_key(folder, command):
+    key = (folder / "coordinator.key").read_bytes()
+    (folder / "coordinator.toml").unlink()
+    assert "already-set-up" in command("coordinator", "init", fails=True)
+    assert (folder / "coordinator.key").read_bytes() == key
+
+
 def test_another_coordinators_database_is_refused(folder, tmp_path, command):
     url = load_home(folder).database_url
     assert "wrong-database" in command(
