@@ -23,9 +23,24 @@ LINKING_ASSUMPTION = (
     "rows: that node's seed and the uploads together would open them."
 )
 
+_SQLITE = "sqlite:///"
+_PLAINER = {
+    "extra_forbidden": "There is no such setting.",
+    "missing": "This setting is needed.",
+    **dict.fromkeys(("tuple_type", "frozen_set_type"), "Write a list, in [square brackets]."),
+    **dict.fromkeys(("model_type", "dict_type"), "Write settings, as in { name = value }."),
+    "string_type": 'Write text, in "quotes".',
+}
+"""Where pydantic speaks of Python's types."""
+
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     return (info.context or Path()) / path.expanduser()
+
+
+def _sqlite_beside_config(url: str, info: ValidationInfo) -> str:
+    path = url.removeprefix(_SQLITE)
+    return url if path == url else f"{_SQLITE}{_beside_config(Path(path), info)}"
 
 
 _Path = Annotated[Path, AfterValidator(_beside_config)]
@@ -44,7 +59,7 @@ Section = TypeVar("Section", bound=_Section)
 
 class SourceSettings(_Section):
     path: _Path | None = None
-    url: str | None = Field(default=None, repr=False)
+    url: Annotated[str, AfterValidator(_sqlite_beside_config)] | None = Field(default=None, repr=False)
     table: str | None = None
     table_schema: str | None = Field(default=None, alias="schema")
     separator: str | None = None
@@ -180,5 +195,5 @@ def read_document(path: Path) -> dict[str, Any]:
 
 def describe_problem(problem: ErrorDetails) -> str:
     """Never with the value, which may be a database's password."""
-    message = "There is no such setting." if problem["type"] == "extra_forbidden" else problem["msg"]
+    message = _PLAINER.get(problem["type"], problem["msg"])
     return ": ".join(filter(None, [".".join(map(str, problem["loc"])), message.removeprefix("Value error, ")]))

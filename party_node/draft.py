@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -86,7 +87,7 @@ def draft_node() -> str:
 
 def draft_dataset(settings: Mapping[str, Any], name: str | None = None, taken: Collection[str] = ()) -> str:
     """`settings` are those of the source. The dataset is named after its table or file, unless it has a `name`."""
-    source = validated(SourceSettings, settings, "The source")
+    source = validated(SourceSettings, settings, "The source", Path.cwd())
     name = name or re.sub(r"[^\w.-]+", "-", source.table or (source.path.stem if source.path else "data"))
     validated(Config, {"format": FORMAT, "datasets": {name: {"source": settings}}}, "The dataset's name")
     if name in taken:

@@ -240,7 +240,7 @@ def log(
 
 
 def _source(file: str, table: str | None, settings: list[str] | None) -> dict[str, Any]:
-    place = {"url": file} if "://" in file else {"path": Path(file).expanduser().absolute()}
+    place = {"url": file} if "://" in file else {"path": file}
     return place | {"table": table} | dict(setting.partition("=")[::2] for setting in settings or ())
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from party_node.config import LINKING_ASSUMPTION, load_config
 from tests.party_node.sites import Site, people
+from tests.party_node.sources.helpers import to_database
 
 
 @pytest.fixture
@@ -111,6 +112,24 @@ def test_add_drafts_a_further_dataset_with_its_settings(site):
     assert "dataset-exists" in site.attempt("add", site.file)[1]
     assert "bad-configuration" in site.attempt("add", site.file, "--name", "a/b")[1]
     assert "No problems." in site.do("check")
+
+
+def test_a_relative_sqlite_url_does_not_depend_on_where_the_node_is_started(site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    to_database(people(20), "sqlite:///data.db")
+    site.do("init", "sqlite:///data.db", "--table", "people", "--name", "data")
+    site.configure(variables={"x1": {}})
+    monkeypatch.chdir(site.home.state)
+    assert "Rows: 20" in site.do("check")
+    site.configure(source={"url": "sqlite:///../data.db", "table": "people"})
+    assert "Rows: 20" in site.do("check")
+
+
+def test_a_setting_of_the_wrong_shape_is_explained_in_the_files_terms(site):
+    site.init(people(), researchers="ada", key="id")
+    output = site.attempt("check")[1]
+    assert "researchers: Write a list" in output
+    assert "key: Write settings" in output
 
 
 def test_newer_formats_are_refused_by_name(site):
