@@ -1,11 +1,17 @@
 """The project's own nginx configuration, moved to a test's folder and addresses."""
 
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
 
 REPOSITORY = Path(__file__).parents[2]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def nginx_command(folder, listen, coordinator):

@@ -1,6 +1,5 @@
 """The compose files' own commands, run as plain processes. No container engine is involved."""
 
-import socket
 import subprocess
 from contextlib import ExitStack
 
@@ -8,16 +7,11 @@ import pytest
 import yaml
 
 from tests.party_node.sites import FEDSEM, command, eventually, stop
-from tests.system.nginx import REPOSITORY, nginx_command
+from tests.system.nginx import REPOSITORY, free_port, nginx_command
 
 COMPOSE = yaml.safe_load((REPOSITORY / "docker-compose.yml").read_text())
 SERVICES = COMPOSE["services"]
 NODES = ("north", "south", "clinic")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @pytest.mark.parametrize("name", NODES)
