@@ -206,11 +206,12 @@ def _higher_moments(tables: Sequence[ParameterTable], options: Options) -> int:
         return sum(_sums_and_products(width * (width + 3) // 2) for width in settings.values())
     if Procedure.of(options, tables[0].two_level).scaled_test is None:
         return 0
+    traces = 5 if options.missing == "fiml" else 3
     parameters = (
         max(len({row.free for row in table.rows if row.block == block} - {-1}) for block in range(len(table.blocks)))
         for table in tables
     )
-    return sum(_sums_and_products(count) + 3 for count in parameters)
+    return sum(_sums_and_products(count) + traces for count in parameters)
 
 
 def _sums_and_products(count: int) -> int:

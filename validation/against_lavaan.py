@@ -1,6 +1,6 @@
 """Compare fedsem with lavaan on seeded random models: python -m validation.against_lavaan FOLDER.
 
-The folder keeps each case and lavaan's answer, so a second run needs no R. RSCRIPT names the Rscript to use.
+The folder keeps each case and lavaan's answer, so a second run is quick. RSCRIPT names the Rscript to use.
 """
 
 import argparse
@@ -15,7 +15,15 @@ import fedsem
 from validation.cases import FAMILIES, make_case
 from validation.differences import Answer, differences, has_warned, is_no_lower, shortfall
 
-CASES = {"complete": 300, "incomplete": 60, "two-level": 40, "awkward": 100, "thin-two-level": 20, "designed": 126}
+CASES = {
+    "complete": 300,
+    "incomplete": 60,
+    "two-level": 40,
+    "awkward": 100,
+    "thin-two-level": 20,
+    "designed": 126,
+    "small-designed": 126,
+}
 AGREE, DIFFER = "agree", "differ"
 
 
@@ -25,37 +33,51 @@ def lavaan(paths: list[Path]) -> list[Answer]:
     return [json.loads(path.with_suffix(".lavaan.json").read_text()) for path in paths]
 
 
-def restarted(path: Path, ours: Answer) -> Answer:
-    """lavaan's answer when it starts from fedsem's estimates."""
-    start = [{name: row[name] for name in ("lhs", "op", "rhs", "group", "level", "est")} for row in ours["parameters"]]
-    again = path.with_suffix(".restarted.json")
-    again.write_text(json.dumps(json.loads(path.read_text()) | {"start": start}))
+def asked_again(path: Path, **changes: object) -> Answer:
+    """lavaan's answer to the case with these changes. Never one that was kept, since they follow fedsem's answer."""
+    again = path.with_suffix(".again.json")
+    again.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    again.with_suffix(".lavaan.json").unlink(missing_ok=True)
     return lavaan([again])[0]
 
 
 def judge(path: Path, theirs: Answer) -> tuple[str, list[object]]:
     """The verdict, and whatever it leaves unexplained."""
     case = json.loads(path.read_text())
+    is_singular = has_warned(theirs, "(vcov) does not appear", "could not be inverted")
     try:
         ours = dict(fedsem.fit(case["model"], path.with_suffix(".csv"), **case["options"]).to_dict())
     except fedsem.FedsemError as error:
-        if error.code == "not-identified" and has_warned(theirs, "(vcov) does not appear", "could not be inverted"):
+        if error.code == "not-identified" and is_singular:
             return "not identified, and lavaan's information is singular", []
         return ("neither fits", []) if "error" in theirs else (DIFFER, [f"refused: {error}"])
     if not ours["converged"]:
-        return ("neither fits", []) if "error" in theirs else (DIFFER, ["did not converge"])
+        return ("neither fits", []) if "error" in theirs or is_singular else (DIFFER, ["did not converge"])
     if "error" in theirs:
         return "only fedsem converges", []
     if not (found := list(differences(ours, theirs))):
         return AGREE, []
+    if all(each.name.endswith("_robust") for each in found) and _agrees_with_x_stated(path, ours):
+        return "lavaan's robust indices under FIML agree once the covariances of random x are written out", []
     kind = shortfall(ours, theirs) or (is_no_lower(ours, theirs) and _why_lower(path, ours, theirs))
     return (kind, []) if kind else (DIFFER, [f"{len(found)} differences", *found[:2], *found[2:][-3:]])
+
+
+def _agrees_with_x_stated(path: Path, ours: Answer) -> bool:
+    """That is the same model with another baseline, so the RMSEA is what can be compared."""
+    rows = ours["parameters"]
+    x = {row["rhs"] for row in rows if row["op"] == "~"} & set(ours["variables"])
+    x -= {row["lhs" if row["op"] == "~" else "rhs"] for row in rows if row["op"] in ("~", "=~")}
+    stated = {f"{row['lhs']} ~~ {row['rhs']}" for row in rows if row["op"] == "~~" and {row["lhs"], row["rhs"]} <= x}
+    again = asked_again(path, model="\n".join([ours["model"], *sorted(stated)]))
+    return "error" not in again and not any(each.name.startswith("rmsea") for each in differences(ours, again))
 
 
 def _why_lower(path: Path, ours: Answer, theirs: Answer) -> str | None:
     if has_warned(theirs, "exogenous at one level, but endogenous at another"):
         return "lavaan fixes a mean that it says it frees, and fits no better"
-    again = restarted(path, ours)
+    start = [{name: row[name] for name in ("lhs", "op", "rhs", "group", "level", "est")} for row in ours["parameters"]]
+    again = asked_again(path, start=start)
     if "error" not in again and (not any(differences(ours, again)) or shortfall(ours, again)):
         return "lavaan stops below the maximum, and agrees when started there"
     return None

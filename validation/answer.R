@@ -44,7 +44,7 @@ answer <- function(case, data) {
 for (path in commandArgs(TRUE)) {
   warnings <- character()
   found <- withCallingHandlers(
-    tryCatch(answer(fromJSON(path), read.csv(sub("(restarted.)?json$", "csv", path))), error = function(e) list(error = e$message)),
+    tryCatch(answer(fromJSON(path), read.csv(sub("(again.)?json$", "csv", path))), error = function(e) list(error = e$message)),
     warning = function(w) {
       warnings <<- c(warnings, gsub("\\s+", " ", w$message))
       invokeRestart("muffleWarning")

@@ -177,6 +177,11 @@ def designed(case: Case) -> None:
     DESIGNS[case.seed % len(DESIGNS)](case)
 
 
+def small_designed(case: Case) -> None:
+    case.rows = int(case.rng.integers(60, 160))
+    designed(case)
+
+
 FAMILIES: dict[str, Callable[[Case], None]] = {
     "complete": complete,
     "incomplete": incomplete,
@@ -184,6 +189,7 @@ FAMILIES: dict[str, Callable[[Case], None]] = {
     "awkward": awkward,
     "thin-two-level": thin_two_level,
     "designed": designed,
+    "small-designed": small_designed,
 }
 
 

@@ -50,6 +50,11 @@ def shortfall(ours: Answer, theirs: Answer) -> str | None:
     ):
         if all(each.name.startswith(measures) for each in found) and height(ours) > height(theirs) + _HIGHER:
             return kind
+    if all(each.name.startswith(_ON_THE_SATURATED) for each in found) and has_warned(theirs, "using EM;"):
+        return "lavaan warns that its saturated model did not converge"
+    is_singular = any(warning["code"] == "singular-information" for warning in ours["warnings"])
+    if is_singular and all(each.name.endswith("se") and (each.ours, each.theirs) == (None, 0) for each in found):
+        return "the information is singular, and lavaan gives standard errors of 0"
     if all(each.name.endswith((" mi", " epc")) for each in found) and has_warned(theirs, "starting values imply"):
         return "lavaan alters improper estimates before it computes modification indices"
     return None

@@ -57,7 +57,7 @@ def fit_table(table: ParameterTable, setting: Setting, sample: Sequence[Point]) 
     starts = _starts(structure, setting.rough)
     if trial.converged and not any(unseen.any() for unseen in setting.unseen):
         starts = chain([trial.height.position], starts)
-    return (yield from _best(structure, setting.surfaces, setting.rows, islice(starts, 2), MAX_ASKED_TRIALS))
+    return (yield from _best(structure, setting.surfaces, setting.rows, islice(starts, 3), MAX_ASKED_TRIALS))
 
 
 def climb(structure: Structure, surfaces: Sequence[Surface], rough: Sequence[Point], units: float) -> Task[Fit]:

@@ -38,6 +38,10 @@ class MomentList:
         of_covariances = left[:, self.rows] * right[:, self.columns] + right[:, self.rows] * left[:, self.columns]
         return np.hstack([directions.mean[:, self.means], of_covariances])
 
+    def coordinates(self, directions: Directions) -> Floats:
+        """These directions as combinations of the list's own, which change a variance by 2."""
+        return self.derivatives(directions) / self.read(np.ones(self.width), 1 + np.eye(self.width))
+
     def gradient(self, by_entry: Floats) -> Point:
         mean, half = np.zeros(self.width), np.zeros((self.width, self.width))
         mean[self.means], half[self.rows, self.columns] = np.split(by_entry, [len(self.means)])

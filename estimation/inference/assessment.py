@@ -1,7 +1,7 @@
 """All that is asked of the data for the models of one setting, in as few rounds as can be."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,7 +10,9 @@ from estimation.arrays import Floats
 from estimation.data.weights import Point
 from estimation.fitting.fit import Fit, fit_table
 from estimation.fitting.setting import Saturated, Setting
+from estimation.fitting.surface import Slope
 from estimation.fitting.tasks import Task, both, done, together
+from estimation.inference.completion import Completed, Completion
 from estimation.inference.robust import Scores
 from estimation.inference.uncertainty import Uncertainty
 from estimation.model.build import baseline_table
@@ -24,16 +26,18 @@ class Procedure:
 
     information: Literal["expected", "observed"]
     standard_errors: Literal["standard", "robust", "sandwich", "cluster-robust"]
+    is_fiml: bool
 
     @classmethod
     def of(cls, options: Options, two_level: bool) -> "Procedure":
-        is_observed = options.missing == "fiml" or options.estimator == "MLR" or options.cluster is not None
+        is_fiml = options.missing == "fiml"
+        is_observed = is_fiml or options.estimator == "MLR" or options.cluster is not None
         information = options.information or ("observed" if is_observed else "expected")
         if options.cluster and not two_level:
-            return cls(information, "cluster-robust")
+            return cls(information, "cluster-robust", is_fiml)
         if options.estimator in ("MLM", "MLR"):
-            return cls(information, "robust" if options.estimator == "MLM" else "sandwich")
-        return cls(information, "standard")
+            return cls(information, "robust" if options.estimator == "MLM" else "sandwich", is_fiml)
+        return cls(information, "standard", is_fiml)
 
     @property
     def scaled_test(self) -> Literal["satorra-bentler", "yuan-bentler"] | None:
@@ -51,6 +55,7 @@ class Reference:
     baseline_trace: float
     saturated_trace: float
     """For the Yuan-Bentler test; else 0."""
+    baseline_completed: Completed | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class Assessment:
     uncertainty: Uncertainty
     trace: float
     """Added to the reference's `saturated_trace`, this is df times the test's scaling factor."""
+    completed: Completed | None = None
+    """With a scaled test under FIML."""
 
 
 @dataclass(frozen=True)
@@ -74,18 +81,33 @@ class Assessor:
             sample, saturating = saturated.points, done(saturated)
         references = both(self._saturated(saturating), self._baseline(sample))
         models = together(self._model(table, sample) for table in tables)
-        ((saturated, saturated_trace), (baseline, baseline_trace)), assessments = yield from both(references, models)
-        return Reference(saturated, baseline, baseline_trace, saturated_trace), assessments
+        (of_saturated, (baseline, baseline_trace)), assessments = yield from both(references, models)
+        saturated, saturated_trace, informations = of_saturated
+        reference = Reference(saturated, baseline, baseline_trace, saturated_trace)
+        if not (self.procedure.is_fiml and self.procedure.scaled_test):
+            return reference, assessments
+        completion, fits = Completion(self._scores, saturated, informations), [each.fit for each in assessments]
+        first, *others = yield from together(completion.test(fit) for fit in (baseline, *fits))
+        assessments = [replace(each, completed=its) for each, its in zip(assessments, others, strict=True)]
+        return replace(reference, baseline_completed=first), assessments
 
     @property
     def _scores(self) -> Scores:
         return Scores(self.setting, self.procedure.standard_errors == "cluster-robust")
 
-    def _saturated(self, saturating: Task[Saturated]) -> Task[tuple[Saturated, float]]:
-        saturated = yield from saturating
+    def _saturated(self, saturating: Task[Saturated]) -> Task[tuple[Saturated, float, list[Floats]]]:
+        """With its trace, and each group's information if that takes it."""
+        saturated, scores = (yield from saturating), self._scores
         if self.procedure.scaled_test != "yuan-bentler":
-            return saturated, 0.0
-        return saturated, (yield from self._scores.saturated_trace(saturated, self.procedure.information == "observed"))
+            return saturated, 0.0, []
+        if not (self.procedure.is_fiml or scores.by_cluster):
+            return saturated, (yield from scores.trace_at(saturated.points)), []
+        informations = yield from together(self._on_moments(*each) for each in enumerate(saturated.slopes))
+        return saturated, (yield from scores.saturated_trace(saturated, informations)), informations
+
+    def _on_moments(self, group: int, slope: Slope) -> Task[Floats]:
+        directions, is_observed = self.setting.modelled(group).directions(), self.procedure.information == "observed"
+        return slope.observed(directions) if is_observed else done(slope.expected(directions))
 
     def _baseline(self, sample: Sequence[Point]) -> Task[tuple[Fit, float]]:
         fit = yield from fit_table(baseline_table(self.setting.table), self.setting, sample)
@@ -111,7 +133,7 @@ class Assessor:
 
     def _for_test(self, fit: Fit, uncertainty: Uncertainty) -> Floats:
         """The inverse information in a scaled test. The Satorra-Bentler test's is always the expected."""
-        if self.procedure == Procedure("observed", "robust"):
+        if self.procedure == Procedure("observed", "robust", is_fiml=False):
             uncertainty = Uncertainty.of(fit.height, fit.height.expected(), self.setting.rows)
         return uncertainty.covariance
 

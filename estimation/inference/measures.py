@@ -50,21 +50,27 @@ def fit_measures(
     moments = table.moments - sum(int(unseen.sum()) // 2 for unseen in setting.unseen)
     best = reference.saturated.value if reference.saturated.converged else np.nan
 
-    def test(value: float, df: int, trace: float) -> ChiSquare:
-        chisq = 2 * (best - value)
+    def test(chisq: float, df: int, trace: float) -> ChiSquare:
         is_rounding = chisq < 0 or (df == 0 and chisq < 1e-4 and not model.uncertainty.active.any())
-        scaling = (trace + reference.saturated_trace) / df if df > 0 else 1.0
+        scaling = trace / df if df > 0 else 1.0
         return ChiSquare(np.float64(0 if is_rounding else chisq), df, np.float64(scaling if scaling > 0 else np.nan))
 
-    own = test(model.fit.height.value if model.fit.converged else np.nan, moments - npar, model.trace)
-    baseline = test(reference.baseline.height.value, moments - baseline_table.size, reference.baseline_trace)
+    chisq = 2 * (best - model.fit.height.value) if model.fit.converged else np.nan
+    own = test(chisq, moments - npar, model.trace + reference.saturated_trace)
+    baseline_chisq, baseline_df = 2 * (best - reference.baseline.height.value), moments - baseline_table.size
+    baseline = test(baseline_chisq, baseline_df, reference.baseline_trace + reference.saturated_trace)
     per_group = (rows if setting.is_likelihood else rows - table.groups) / table.groups
     found = _tests(own.unscaled, baseline.unscaled) | _incremental(own.unscaled, baseline.unscaled)
-    found |= _rmsea(own.unscaled, per_group) | _srmr(setting, blocks)
+    found |= _rmsea(own.unscaled, per_group)
+    srmr = _srmr(setting, blocks)
+    found |= srmr if reference.saturated.converged else dict.fromkeys(srmr, np.nan)
     if setting.is_likelihood:
         found |= _likelihoods(model.fit.height.value, best, _raw_constant(setting, blocks), npar, rows)
     if is_scaled:
-        found |= _scaled(own, baseline, per_group)
+        found |= _scaled(own, baseline, per_group) | _robust(own, baseline, per_group)
+    if (completed := model.completed) and (null := reference.baseline_completed):
+        as_complete = test(completed.chisq, moments - npar, completed.trace)
+        found |= _robust(as_complete, test(null.chisq, baseline_df, null.trace), per_group)
     counts = {"npar": npar, "ntotal": rows, "df": own.df, "baseline_df": baseline.df}
     counts |= {"df_scaled": own.df, "baseline_df_scaled": baseline.df} if is_scaled else {}
     return {**counts, **{name: number(value) for name, value in found.items()}}
@@ -116,13 +122,15 @@ def _noncentrality(value: float, df: float, below: float) -> float:
 def _scaled(own: ChiSquare, baseline: ChiSquare, per_group: float) -> Measures:
     scaled = _tests(own.scaled, baseline.scaled) | _incremental(own.scaled, baseline.scaled)
     scaled |= _rmsea(ChiSquare(own.value, own.df * own.scaling, 1.0), per_group)
-    robust = _comparative(own, baseline) | _rmsea(own, per_group)
     return {
         "chisq_scaling_factor": own.scaling if own.df > 0 else np.nan,
         "baseline_chisq_scaling_factor": baseline.scaling,
         **{f"{name}_scaled": value for name, value in scaled.items()},
-        **{f"{name}_robust": value for name, value in robust.items()},
     }
+
+
+def _robust(own: ChiSquare, baseline: ChiSquare, per_group: float) -> Measures:
+    return {f"{name}_robust": value for name, value in (_comparative(own, baseline) | _rmsea(own, per_group)).items()}
 
 
 def _srmr(setting: Setting, blocks: Sequence[BlockMoments]) -> Measures:

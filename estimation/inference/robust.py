@@ -15,7 +15,7 @@ from estimation.data.weights import Point
 from estimation.fitting.problem import ModelHeight
 from estimation.fitting.setting import Saturated, Setting
 from estimation.fitting.surface import Slope
-from estimation.fitting.tasks import Task, done, together
+from estimation.fitting.tasks import Task, together
 from estimation.linear import equilibrate
 from estimation.model.structure import Jacobian, gather
 
@@ -43,7 +43,7 @@ class Scores:
     def trace(self, height: ModelHeight, inverse: Floats) -> Task[float]:
         """tr₀ alone, for a model such as the baseline that needs no standard errors."""
         traces = yield from together(
-            self._trace(group, slope, jacobian, _root(inverse[np.ix_(jacobian.parameter, jacobian.parameter)], 0.5))
+            self._trace(group, slope, jacobian, root(inverse[np.ix_(jacobian.parameter, jacobian.parameter)], 0.5))
             for group, (slope, jacobian) in enumerate(zip(height.slopes, height.jacobians, strict=True))
         )
         return sum(traces)
@@ -52,17 +52,16 @@ class Scores:
         """tr₁ of complete and independent rows, weighted by these covariances. It takes one number from the rows."""
         return sum((yield from together(self._by_kurtosis(group, point) for group, point in enumerate(points))))
 
-    def saturated_trace(self, saturated: Saturated, is_observed: bool) -> Task[float]:
-        if self.setting.is_exact and not self.by_cluster:
-            return (yield from self.trace_at(saturated.points))
-        tasks = (self._saturated(group, slope, is_observed) for group, slope in enumerate(saturated.slopes))
+    def saturated_trace(self, saturated: Saturated, informations: list[Floats]) -> Task[float]:
+        """tr₁ of any rows, given each group's information on its moments."""
+        pairs = enumerate(zip(saturated.slopes, informations, strict=True))
+        tasks = (self.moment_trace(group, slope, root(information, -0.5)) for group, (slope, information) in pairs)
         return sum((yield from together(tasks)))
 
-    def _saturated(self, group: int, slope: Slope, is_observed: bool) -> Task[float]:
+    def moment_trace(self, group: int, slope: Slope, combine: Floats) -> Task[float]:
+        """The sum of squares of these combinations of the scores on a group's moments."""
         directions = self.setting.modelled(group).directions()
-        information = yield from (slope.observed(directions) if is_observed else done(slope.expected(directions)))
-        jacobian = Jacobian(directions, np.arange(len(information)))
-        return (yield from self._trace(group, slope, jacobian, _root(information, -0.5)))
+        return self._trace(group, slope, Jacobian(directions, np.arange(len(combine))), combine)
 
     def _products(self, group: int, slope: Slope, jacobian: Jacobian) -> Task[Floats]:
         distinct = np.unique(jacobian.parameter)
@@ -117,7 +116,7 @@ class Scores:
         return covariance if prediction is None else covariance - prediction.T @ covariance @ prediction
 
 
-def _root(matrix: Floats, power: float) -> Floats:
+def root(matrix: Floats, power: float) -> Floats:
     """R such that RRᵀ is the matrix (power ½) or its inverse (power −½), where that is positive."""
     scaled, factor = equilibrate(matrix)
     roots, axes = np.linalg.eigh(scaled)

@@ -32,7 +32,7 @@ class Turn:
         """Takes the standardized values of these cells from the fitted factors' to the stated ones'."""
         forth, back = (
             _among_all(block, self.factors, each) * scale / scale[:, None]
-            for each in (self.mixture, np.linalg.inv(self.mixture))
+            for each in (self.mixture, np.linalg.inv(self.mixture).astype(float))
         )
         kind, row, column = cells
         by_row = back[row[:, None], row]
@@ -78,7 +78,7 @@ def _fixed_factors(table: ParameterTable) -> dict[tuple[str, ...], list[list[int
     for (block, factor), its in loadings.items():
         if all(table.rows[index].free < 0 and table.rows[index].label not in table.compared for index in its.values()):
             alike[block, tuple(sorted(its))][factor] = its
-    found = defaultdict(list)
+    found: dict[tuple[str, ...], list[list[int]]] = defaultdict(list)
     for (_, indicators), factors in alike.items():
         found[tuple(factors)] += [[its[indicator] for its in factors.values()] for indicator in indicators]
     return found

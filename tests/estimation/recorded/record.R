@@ -31,7 +31,7 @@ answer <- function(case) {
   rows <- parameterEstimates(fit, standardized = TRUE, remove.eq = FALSE, remove.ineq = FALSE, remove.system.eq = FALSE)
   rows$std.se <- standardizedSolution(fit, remove.eq = FALSE, remove.ineq = FALSE)$se
   measures <- fitMeasures(fit)
-  measures <- measures[intersect(c(MEASURES, if (is.null(options$missing)) ROBUST), names(measures))]
+  measures <- measures[intersect(c(MEASURES, if ("chisq.scaled" %in% names(measures)) ROBUST), names(measures))]
   names(measures) <- gsub(".", "_", names(measures), fixed = TRUE)
   list(fit = as.list(measures[is.finite(measures)]),
        parameters = keyed(rows, c("est", "se", "std.lv", "std.all", "std.se")),
