@@ -1,9 +1,13 @@
-FROM python:3.12-slim AS build
+FROM python:3.12-slim-bookworm AS build
 RUN python -m venv /venv
 COPY . /source
 RUN /venv/bin/pip install --no-cache-dir /source
 
-FROM python:3.12-slim
+FROM python:3.12-slim-bookworm
+# pygraphviz's wheel has Graphviz, but takes these libraries and its fonts from the system.
+RUN apt-get update && apt-get install --yes --no-install-recommends \
+        libexpat1 libglib2.0-0 libx11-6 libxext6 libxrender1 fontconfig-config fonts-dejavu-core \
+    && rm -r /var/lib/apt/lists/*
 COPY --from=build /venv /venv
 # A new named volume takes the owner of the folder that it is mounted on.
 RUN useradd --uid 10001 --no-create-home fedsem \
