@@ -65,6 +65,8 @@ class _Dialler:
         self._boot = secrets.token_hex(16)
         self._known: tuple[Attempt, ...] = ()
         self._pauses = pauses()
+        self._got_through = True
+        """Whether the last try at connecting succeeded."""
         self._complaint = ""
         self._publishing = threading.Lock()
         self._published: tuple[Offer, ...] | None = None
@@ -81,9 +83,13 @@ class _Dialler:
             stopped.set()
 
     def _serve_until_cut_off(self) -> None:
+        was_shut_out, self._got_through = not self._got_through, False
         try:
             with self._publishing:
                 self._publish(self._catalog())
+            self._got_through = True
+            if was_shut_out:  # jobs count on the node again, so a lost poll must not cost an outage's long pause
+                self._pauses = pauses()
             self._home.heartbeat.touch()
             _logger.info("Connected as %s.", self._attempts.identity.name)
             self._complaint = ""
