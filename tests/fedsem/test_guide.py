@@ -1,10 +1,8 @@
 """The README and the researcher's guide, followed to the letter."""
 
-import os
 import re
 import shutil
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,13 +11,14 @@ import pytest
 
 import fedsem
 from tests.fedsem.study import FULL, PARTIAL, POPULATION
+from tests.guides import code_blocks, prepare_shell
 
 ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "docs" / "researcher.md").read_text(encoding="utf-8")
 
 
 def test_the_readmes_code_prints_the_pooled_fit(capsys):
-    (code,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    (code,) = (code for language, code in code_blocks((ROOT / "README.md").read_text("utf-8")) if language == "python")
     exec(code, names := {})
     pooled = fedsem.fit("f =~ a + b + c + d", names["pupils"]).summary()
     assert pooled[pooled.index("Model Test User Model") :] in capsys.readouterr().out
@@ -28,18 +27,17 @@ def test_the_readmes_code_prints_the_pooled_fit(capsys):
 @pytest.mark.skipif(not all(map(shutil.which, ("curl", "jq"))), reason="needs curl and jq")
 def test_the_code_and_commands_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    prepare_shell(monkeypatch)
     names, hub = {}, None
     with ExitStack() as stack:
-        for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", GUIDE, re.DOTALL | re.MULTILINE):
+        for language, code in code_blocks(GUIDE):
             if hub is None and "fedsem catalog" in code:
                 hub = stack.enter_context(fedsem.rehearsal(["school.csv", "clinic.csv"], key="id"))
                 monkeypatch.setenv("FEDSEM_URL", hub.url)
                 monkeypatch.setenv("FEDSEM_TOKEN", hub.token)
             if language == "python":
                 exec(code, names)
-            else:
+            elif language == "sh":
                 subprocess.run(["bash", "-euc", code], check=True)
     for saved in ("result.json", "partial.json"):
         assert fedsem.load(saved).fit["chisq"] == pytest.approx(names["pooled"].fit["chisq"], abs=1e-4)
