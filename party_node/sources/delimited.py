@@ -26,6 +26,7 @@ _SAMPLE_BYTES = 1 << 20
 class DelimitedReader(Reader):
     unit = "line"
     advice = " Check the name, and the settings `separator`, `header_row` and `encoding`."
+    is_edited_by_hand = True
 
     def __init__(self, path: Path, source: Source) -> None:
         self._path = path

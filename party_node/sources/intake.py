@@ -48,7 +48,7 @@ class Intake:
         names = tuple(column.name for column in self._numeric)
         labels = {column.name: self._coders[column.name].finish(self._codes[column.name]) for column in self._labelled}
         values = self._matrix.finish(names)
-        if self._reader.notation.untyped:
+        if self._reader.is_edited_by_hand:
             refuse_sums(values)
         return Table(names, values, labels), self._unique_keys()
 

@@ -29,6 +29,8 @@ class Reader(ABC):
     unit = "row"
     advice = ""
     """The settings to check when a column is not found."""
+    is_edited_by_hand = False
+    """So it may end in a row of totals."""
 
     def __init__(self, names: Iterable[object], notation: Notation, labels: Sequence[str | None] = ()) -> None:
         self.names = [plain_name(str(name)) for name in names]

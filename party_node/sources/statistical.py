@@ -24,6 +24,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class StatisticalReader(Reader):
+    is_edited_by_hand = True
+
     def __init__(self, path: Path, source: Source) -> None:
         self._read = partial(_FUNCTIONS[path.suffix.lower()], path, encoding=source.encoding, output_format="polars")
         _, metadata = self._read(metadataonly=True)

@@ -20,6 +20,7 @@ Rows = list[list[Any]]
 
 class WorkbookReader(Reader):
     advice = " Check the name, and the settings `sheet` and `header_row`."
+    is_edited_by_hand = True
 
     def __init__(self, path: Path, source: Source) -> None:
         merges = path.suffix.lower() != ".ods"  # the library cannot list them there

@@ -46,6 +46,12 @@ def test_stata_single_precision_keeps_codes_and_refuses_rounded_keys(tmp_path):
         read_labels(source, "id")
 
 
+def test_totals_that_came_along_from_a_spreadsheet_are_refused(tmp_path):
+    pyreadstat.write_sav(pd.DataFrame({"x": [*range(1, 13), 78]}), tmp_path / "data.sav")
+    with pytest.raises(DataError, match="totals"):
+        read_numbers(Source(tmp_path / "data.sav"))
+
+
 def test_stata_lettered_missing_values(tmp_path):
     frame = pd.DataFrame({"x": [1.5, "a", 2.0], "y": [1, 2, 3]})
     pyreadstat.write_dta(frame, tmp_path / "data.dta", missing_user_values={"x": ["a"]})
