@@ -46,7 +46,7 @@ def judge(path: Path, theirs: Answer) -> tuple[str, list[object]]:
     case = json.loads(path.read_text())
     is_singular = has_warned(theirs, "(vcov) does not appear", "could not be inverted")
     try:
-        ours = dict(fedsem.fit(case["model"], path.with_suffix(".csv"), **case["options"]).to_dict())
+        ours = _ours(path, case["model"], case["options"])
     except fedsem.FedsemError as error:
         if error.code == "not-identified" and is_singular:
             return "not identified, and lavaan's information is singular", []
@@ -60,6 +60,13 @@ def judge(path: Path, theirs: Answer) -> tuple[str, list[object]]:
     if all(each.name.endswith("_robust") for each in found) and _agrees_with_x_stated(path, ours):
         return "lavaan's robust indices under FIML agree once the covariances of random x are written out", []
     kind = shortfall(ours, theirs) or (is_no_lower(ours, theirs) and _why_lower(path, ours, theirs))
+    if (
+        not kind
+        and has_warned(theirs, "using EM;")
+        and _has_x_at_both_levels(ours)
+        and _agrees_with_random_x(path, case)
+    ):
+        kind = "lavaan fixes x at a saturated model that did not converge, and agrees without fixed_x"
     return (kind, []) if kind else (DIFFER, [f"{len(found)} differences", *found[:2], *found[2:][-3:]])
 
 
@@ -73,12 +80,29 @@ def _agrees_with_x_stated(path: Path, ours: Answer) -> bool:
     return "error" not in again and not any(each.name.startswith("rmsea") for each in differences(ours, again))
 
 
+def _has_x_at_both_levels(ours: Answer) -> bool:
+    levels = [block for block in ours["blocks"] if block["level"]]
+    return any(all(name in each["observed"] for each in levels) for block in levels for name in block["fixed_x"])
+
+
+def _agrees_with_random_x(path: Path, case: Answer) -> bool:
+    options = case["options"] | {"fixed_x": False}
+    return _agree(_ours(path, case["model"], options), asked_again(path, options=options))
+
+
+def _agree(ours: Answer, theirs: Answer) -> bool:
+    return "error" not in theirs and (not any(differences(ours, theirs)) or shortfall(ours, theirs) is not None)
+
+
+def _ours(path: Path, model: str, options: Answer) -> Answer:
+    return dict(fedsem.fit(model, path.with_suffix(".csv"), **options).to_dict())
+
+
 def _why_lower(path: Path, ours: Answer, theirs: Answer) -> str | None:
     if has_warned(theirs, "exogenous at one level, but endogenous at another"):
         return "lavaan fixes a mean that it says it frees, and fits no better"
     start = [{name: row[name] for name in ("lhs", "op", "rhs", "group", "level", "est")} for row in ours["parameters"]]
-    again = asked_again(path, start=start)
-    if "error" not in again and (not any(differences(ours, again)) or shortfall(ours, again)):
+    if _agree(ours, asked_again(path, start=start)):
         return "lavaan stops below the maximum, and agrees when started there"
     return None
 

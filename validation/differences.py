@@ -1,5 +1,6 @@
 """Where two answers differ, and whether the answers themselves show that lavaan fell short."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -52,6 +53,9 @@ def shortfall(ours: Answer, theirs: Answer) -> str | None:
             return kind
     if all(each.name.startswith(_ON_THE_SATURATED) for each in found) and has_warned(theirs, "using EM;"):
         return "lavaan warns that its saturated model did not converge"
+    is_under_one = not _measure(theirs, "df") * _measure(theirs, "chisq_scaling_factor") >= 1
+    if is_under_one and all(re.fullmatch("rmsea.*_scaled", each.name) and each.theirs == 0 for each in found):
+        return "lavaan gives 0 for a scaled RMSEA whose degrees of freedom are under 1 or undefined"
     is_singular = any(warning["code"] == "singular-information" for warning in ours["warnings"])
     if is_singular and all(each.name.endswith("se") and (each.ours, each.theirs) == (None, 0) for each in found):
         return "the information is singular, and lavaan gives standard errors of 0"

@@ -1,6 +1,6 @@
 """The test that complete rows would have given, on which the robust fit indices rest under FIML.
 
-This is FIML-C (V3) of Zhang and Savalei. The chi-square treats the saturated moments as a complete sample's, with
+lavaan calls it FIML-C (V3). The chi-square treats the saturated moments as a complete sample's, with
 information V. With W the information of the incomplete rows, Δ the model's Jacobian and J the scores' products, a
 true model's chi-square has mean tr(J P V P), where P = W⁻¹ − Δ(ΔᵀWΔ)⁻¹Δᵀ.
 """
