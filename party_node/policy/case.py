@@ -14,6 +14,7 @@ from party_node.policy.application import REVIEW_ALL, Application
 from party_node.policy.cohort import of_clusters, of_people
 from party_node.policy.holds import Scope
 from party_node.policy.ledger import Ledger
+from party_node.policy.register import cohort_name
 from party_node.policy.store import Store
 from protocol.custody import Finding, Release
 
@@ -74,7 +75,8 @@ class Case:
 
     def _examine(self, db: sqlite3.Connection, release: Release) -> Iterator[Finding]:
         application, needs = self._application, self._application.job.needs
-        people = of_people(application.dataset_name, application.dataset, release, needs)
+        cohort = cohort_name(db, self._store.secret, application.dataset_name, application.dataset)
+        people = of_people(cohort, application.dataset, release, needs)
         books = [Ledger(db, self._store.secret, people, needs.higher_moments)]
         if needs.two_level and needs.cluster:
             earlier = books[0].earlier_variables()

@@ -1,6 +1,7 @@
 """Lasting numbers for a cohort's units, so that the ledger knows them again after the source changes."""
 
 import sqlite3
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -33,6 +34,29 @@ class _Basis(msgspec.Struct, frozen=True):
         return None
 
 
+def cohort_name(db: sqlite3.Connection, secret: bytes, dataset: str, data: Dataset) -> str:
+    """Under which the ledger knows a dataset's people. One that is new or renamed joins the cohort that has them."""
+    if known := db.execute("SELECT cohort FROM datasets WHERE name = ?", (dataset,)).fetchone():
+        return known[0]
+    cohort = next(_cohorts_with(db, secret, data), dataset)
+    db.execute("INSERT INTO datasets VALUES (?, ?)", (dataset, cohort))
+    return cohort
+
+
+def _cohorts_with(db: sqlite3.Connection, secret: bytes, data: Dataset) -> Iterator[str]:
+    """Those with keys of the same namespace; or without keys, with most of the smaller one's rows in common."""
+    query = "SELECT cohort, basis FROM registers WHERE cohort IN (SELECT cohort FROM datasets)"
+    for cohort, stored in db.execute(query).fetchall():
+        basis = msgspec.json.decode(stored, type=_Basis)
+        if basis.namespace is not None:
+            if basis == _Basis.of(data):
+                yield cohort
+        elif (present := basis.marks(data, secret)) is not None:
+            earlier = _marks(db, cohort)
+            if 2 * np.count_nonzero(_match(earlier, present) >= 0) > min(len(earlier), len(present)):
+                yield cohort
+
+
 def identify(db: sqlite3.Connection, secret: bytes, cohort: Cohort) -> Ints:
     """The number of the unit in each row of the cohort's table."""
     data, basis = cohort.data, _Basis.of(cohort.data)
@@ -43,8 +67,7 @@ def identify(db: sqlite3.Connection, secret: bytes, cohort: Cohort) -> Ints:
     assert present is not None and known is not None
     numbers: Ints = np.arange(len(present))
     if found:
-        (stored,) = db.execute("SELECT marks FROM registers WHERE cohort = ?", (cohort.name,)).fetchone()
-        earlier, old_basis = np.frombuffer(stored, "<u8"), msgspec.json.decode(found[1], type=_Basis)
+        earlier, old_basis = _marks(db, cohort.name), msgspec.json.decode(found[1], type=_Basis)
         comparable = present if old_basis == basis else old_basis.marks(data, secret)
         numbers = np.full(len(present), -1) if comparable is None else _match(earlier, comparable)
         if basis.namespace is None or comparable is None:
@@ -60,6 +83,10 @@ def identify(db: sqlite3.Connection, secret: bytes, cohort: Cohort) -> Ints:
         (cohort.name, data.version, msgspec.json.encode(basis), numbering, as_bytes(known)),
     )
     return numbers
+
+
+def _marks(db: sqlite3.Connection, cohort: str) -> Marks:
+    return np.frombuffer(db.execute("SELECT marks FROM registers WHERE cohort = ?", (cohort,)).fetchone()[0], "<u8")
 
 
 def _numbering(stored: bytes, length: int) -> Ints:

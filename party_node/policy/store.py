@@ -21,6 +21,7 @@ _SCHEMA = (
         bars INTEGER NOT NULL)""",
     "CREATE INDEX scopes_once ON scopes (once)",
     "CREATE INDEX scopes_for_good ON scopes (for_good)",
+    "CREATE TABLE datasets (name TEXT PRIMARY KEY, cohort TEXT NOT NULL) WITHOUT ROWID",
     """CREATE TABLE registers (
         cohort TEXT PRIMARY KEY, version TEXT NOT NULL, basis BLOB NOT NULL, numbering BLOB NOT NULL,
         marks BLOB NOT NULL)""",

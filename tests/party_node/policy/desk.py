@@ -6,6 +6,7 @@ import threading
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from estimation.data.needs import Needs
 from party_node.policy import Policy, Rules
@@ -62,10 +63,11 @@ class Desk:
     def open(self, data, asked):
         return self.policy.open(asked, "school", data, self.rules, threading.Event())
 
-    def findings(self, data, variables=None, *, needs=None, keep=True, **shape):
+    def findings(self, data, variables=None, *, needs=None, keep=True, name="pupils", **shape):
         """Those about the data. With `keep` the job is then released."""
         asked = release(data, variables, **shape)
-        case = self.open(data, job(asked.variables, **(needs or {})))
+        members = (structs.replace(MEMBERS[0], dataset=name), MEMBERS[1])
+        case = self.open(data, structs.replace(job(asked.variables, **(needs or {})), members=members))
         findings = case.screen(asked)
         if keep:
             case.clear(findings, lambda rules: None)

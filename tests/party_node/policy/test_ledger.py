@@ -5,6 +5,7 @@ import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +117,21 @@ def test_equal_rows_without_keys_are_counted(desk):
 def test_declaring_a_key_does_not_wipe_the_slate(desk):
     desk.trips(DATA)
     assert "differencing" in desk.trips(dataset(take(PEOPLE, ROW[2:]), keys=list(ROW[2:])))
+
+
+def test_people_are_known_again_in_a_dataset_of_another_name(desk, source):
+    desk.trips(source())
+    assert desk.trips(source(ROW[:100]), name="juniors") == set()
+    assert "differencing" in desk.trips(source(ROW[1:][::-1]), name="pupils-2")
+    assert "differencing" in desk.trips(source(), rows=ROW[:99])
+
+
+@pytest.mark.parametrize("keys", [None, "id", "staff-number"])
+def test_other_people_in_another_dataset_are_not_taken_for_them(desk, keys):
+    desk.trips(dataset(PEOPLE, keys=keys and list(ROW)))
+    others = dataset(normal(299, seed=1), keys=keys and list(ROW[1:] + 1000 * (keys == "id")))
+    others = replace(others, keys=keys and replace(others.keys, namespace=keys))
+    assert desk.trips(others, name="staff") == set()
 
 
 def test_groups_are_compared_singly_and_together(desk):
