@@ -27,7 +27,7 @@ class SqliteFile:
             # drop the locks that this process holds on it.
             if not path.exists():
                 path.touch(0o600)
-            self._db = sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False)
             self._db.execute("PRAGMA journal_mode = WAL")
         with self.transaction(durable=True) as db:
             (found,) = db.execute("PRAGMA user_version").fetchone()
@@ -58,7 +58,7 @@ class SqliteFile:
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
         """For a long read, which neither sees nor holds up what is written meanwhile."""
-        with self._explained(), closing(sqlite3.connect(self._path, _LOCK_SECONDS)) as db:
+        with self._explained(), closing(sqlite3.connect(self._path, timeout=_LOCK_SECONDS)) as db:
             db.execute("BEGIN")
             yield db
 

@@ -15,6 +15,8 @@ from alembic.script import ScriptDirectory
 from estimation.errors import ConfigError
 
 _LOCK_NUMBER = int.from_bytes(b"fedsem")
+_NOTICING_LOSS = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
+"""Without these, a server that falls silent would hold a commit for as long as the system's TCP waits."""
 
 
 def _in_use() -> ConfigError:
@@ -43,7 +45,7 @@ def _engine(text: str) -> sa.Engine:
             pool_pre_ping=True,
             hide_parameters=True,
             isolation_level="REPEATABLE READ",
-            connect_args={"connect_timeout": 10},
+            connect_args=_NOTICING_LOSS,
         )
     if not (url and url.drivername == "sqlite" and url.database):
         raise ConfigError("bad-setting", "The database must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH.")
