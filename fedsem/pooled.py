@@ -1,9 +1,7 @@
 """What needs no federation: fitting one table, checking a model, comparing fits and simulating rows."""
 
-import os
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 from estimation import compare as comparing
@@ -11,7 +9,7 @@ from estimation import result as shapes
 from estimation import simulate as simulating
 from estimation import study
 from estimation.data.local import LocalEvidence
-from estimation.errors import DataError, ModelError
+from estimation.errors import ModelError
 from estimation.options import read_options
 from fedsem.output import File
 from fedsem.results import Check, CheckSet, Comparison, Result, ResultSet, fitted
@@ -19,8 +17,7 @@ from fedsem.results import Check, CheckSet, Comparison, Result, ResultSet, fitte
 if TYPE_CHECKING:
     import polars as pl
 
-    from party_node.sources import Frame, Source
-    from party_node.sources.pooled import MissingCodes
+    from party_node.sources import Frame, MissingCodes, Source
 
 
 @overload
@@ -39,25 +36,8 @@ def fit(
     from party_node.sources import read_table
 
     planned = study.Study(model, read_options(options))
-    table = read_table(data, planned.needs.columns, planned.needs.label_columns, _listed_codes(missing_codes, data))
+    table = read_table(data, planned.needs.columns, planned.needs.label_columns, missing_codes)
     return fitted(planned.run(LocalEvidence(table, planned.needs)))
-
-
-def _listed_codes(codes: "MissingCodes", data: "File | Source | Frame") -> "MissingCodes":
-    """A lone code is a list of one. A misspelt column is refused, since its codes would count as values."""
-    from party_node.sources import Source, describe
-
-    def listed(given: Any) -> list[Any]:
-        return [] if given is None else [given] if isinstance(given, str | Real) else list(given)
-
-    if not isinstance(codes, Mapping):
-        return listed(codes)
-    columns = describe(Source(Path(data)) if isinstance(data, str | os.PathLike) else data)
-    if absent := codes.keys() - {column.name for column in columns}:
-        raise DataError(
-            "unknown-variable", f"missing_codes names {absent.pop()!r:.80}, which is no column of the data."
-        )
-    return {name: listed(given) for name, given in codes.items()}
 
 
 def invariance(model: str, data: "File | Source | Frame", *, group: str, **options: Any) -> ResultSet:

@@ -20,7 +20,6 @@ from party_node.faults import sanitized
 from party_node.holding import is_small
 from party_node.home import Home
 from party_node.node import run_node
-from party_node.sources.reader import plain_name
 from party_node.stock import Stock
 from protocol.identity import fingerprint
 from protocol.transport import ANYONE
@@ -61,7 +60,7 @@ def _offer_everything(settings: dict[str, Any], key: str | None) -> dict[str, An
     columns = {column.name: column for column in sources.describe(source) if len(column.name) <= LONGEST_NAME}
     dataset = {"source": settings, "researchers": [ANYONE], "consent": dict.fromkeys(Consents.model_fields, True)}
     if key is not None:
-        key = plain_name(key)
+        key = sources.plain_name(key)
         if not columns.pop(key, None):
             folded = {name.casefold(): name for name in columns}
             near = get_close_matches(key.casefold(), folded, n=1)

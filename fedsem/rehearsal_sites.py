@@ -31,12 +31,12 @@ class Site:
         """As a node's configuration states it. A frame is first written to `folder`."""
         if isinstance(self.data, str | os.PathLike):
             return {"path": str(Path(self.data).expanduser().absolute())}
-        from party_node.sources import Source
+        from party_node.sources import Source, write_frame
 
         if isinstance(self.data, Source):
             settings = asdict(self.data) | {"path": self.data.path and str(self.data.path.absolute())}
             return {name: value for name, value in settings.items() if value is not None}
-        _write_frame(self.data, path := folder / f"{self.name}.parquet")
+        write_frame(self.data, path := folder / f"{self.name}.parquet")
         return {"path": str(path)}
 
 
@@ -48,7 +48,8 @@ def sites_of(files: Files, key: Keys) -> list[Site]:
         raise DataError("bad-key", f"`key` is one column's name, or a name or None for each of the {len(files)} files.")
     if isinstance(files, Mapping):
         return list(map(Site, _node_names(list(map(str, files))), files.values(), keys))
-    stems = [Path(file).stem if isinstance(file, str | os.PathLike) else "" for file in files]
+    paths = [file if isinstance(file, str | os.PathLike) else getattr(file, "path", None) for file in files]
+    stems = [Path(path).stem if isinstance(path, str | os.PathLike) else "" for path in paths]
     return list(map(Site, _node_names(stems), files, keys))
 
 
@@ -64,21 +65,3 @@ def _node_names(wishes: Sequence[str]) -> list[str]:
             name = f"{base}-{repeat}"
         names.append(name)
     return names
-
-
-def _write_frame(frame: "Frame", path: Path) -> None:
-    """By way of the reader that a pooled fit uses, so that both see the same cells."""
-    import polars as pl
-
-    from party_node.sources.formats import read
-    from party_node.sources.reader import Reader
-
-    def write(reader: Reader) -> None:
-        positions = {name: place for place, name in enumerate(reader.names) if name and reader.names.count(name) == 1}
-        batches = reader.batches(list(positions.values()))
-        parts = [pl.DataFrame(dict(zip(positions, batch.columns, strict=True))) for batch in batches]
-        pl.concat(parts or [pl.DataFrame(schema=dict.fromkeys(positions, pl.Float64))]).write_parquet(path)
-
-    if not hasattr(frame, "columns"):
-        raise DataError("unknown-format", f"Data is a path, or a pandas or polars frame; not {type(frame).__name__}.")
-    read(frame, write)

@@ -12,6 +12,7 @@ from estimation.options import read_options
 from fedsem.cli.flags import ModelFlags, listed, with_flags
 from fedsem.cli.models import Also, Model, read_models
 from fedsem.cli.progress import describe, live_progress
+from fedsem.cli.reading import Reading
 from fedsem.cli.showing import Showing, note
 from fedsem.client import Client
 from fedsem.results import Result, ResultSet
@@ -51,6 +52,7 @@ def rehearse(
     mode: Mode = "ring",
     also: Also = None,
     options: ModelFlags,
+    reading: Reading,
     showing: Showing,
 ) -> None:
     """The rehearsal plays the custodians too: it gives every consent and approves every hold."""
@@ -60,7 +62,8 @@ def rehearse(
     models, keys = read_models(model, also), [None if name in ("", "-") else name for name in listed(key or ())]
     Study(models, read_options(options))  # a slip should not wait for the nodes to start
     note(f"Starting a coordinator and {counted(len(files), 'node')}")
-    with fedsem.rehearsal(files, keys[0] if len(keys) == 1 else keys or None) as client, live_progress() as progress:
+    sources = files if reading == Reading() else [reading.source(str(file)) for file in files]  # Source is slow to load
+    with fedsem.rehearsal(sources, keys[0] if len(keys) == 1 else keys or None) as client, live_progress() as progress:
         outcome = client.fit(models, mode=mode, progress=progress, **options)
     showing.show(outcome)
 

@@ -1,36 +1,15 @@
 """The commands that need no federation."""
 
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import fedsem
 from fedsem.cli.flags import ModelFlags, listed, with_flags
 from fedsem.cli.models import Also, Model, read_model, read_models
+from fedsem.cli.reading import Reading
 from fedsem.cli.showing import Showing, note, refuse_overwriting
-
-if TYPE_CHECKING:
-    from party_node.sources import Source
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What is left out is taken from the file itself."""
-
-    separator: Annotated[str | None, typer.Option(help="The character between a text file's cells.")] = None
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark, . or ,")] = None
-    encoding: Annotated[str | None, typer.Option(help="A text file's encoding, such as cp1250.")] = None
-    header_row: Annotated[int | None, typer.Option(help="The row of the column names, counted from 1.")] = None
-    sheet: Annotated[str | None, typer.Option(help="A workbook's sheet.")] = None
-
-    def source(self, file: str, table: str | None) -> "Source":
-        settings = asdict(self)
-        settings["separator"] = "\t" if self.separator == "\\t" else self.separator
-        if "://" in file:
-            return fedsem.Source(url=file, table=table, **settings)
-        return fedsem.Source(path=Path(file), table=table, **settings)
 
 
 @with_flags

@@ -6,7 +6,8 @@ No message from here holds a cell, a key or a credential, and no library's excep
 from party_node.sources.declarations import Column, ColumnType, Description, Frame, Source
 from party_node.sources.description import describe
 from party_node.sources.formats import stamp
-from party_node.sources.pooled import read_table
+from party_node.sources.pooled import MissingCodes, read_table, write_frame
+from party_node.sources.reader import plain_name
 from party_node.sources.snapshot import Snapshot, load
 
 __all__ = [
@@ -14,10 +15,13 @@ __all__ = [
     "ColumnType",
     "Description",
     "Frame",
+    "MissingCodes",
     "Snapshot",
     "Source",
     "describe",
     "load",
+    "plain_name",
     "read_table",
     "stamp",
+    "write_frame",
 ]

@@ -1,11 +1,14 @@
-"""The columns of one model from one table, for a fit without a federation."""
+"""A researcher's own table: one model's columns for a pooled fit, or a frame as a file for a rehearsal."""
 
 import difflib
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
+import polars as pl
 
 from estimation.arrays import Floats
 from estimation.data.table import Table
@@ -31,22 +34,47 @@ def read_table(
     """
     if isinstance(data, str | os.PathLike):
         data = Source(Path(data))
-    elif not isinstance(data, Source) and not all(hasattr(type(data), part) for part in ("columns", "to_numpy")):
+    elif not isinstance(data, Source):
+        _require_frame(data)
+    columns = _declare(numbers, "number", missing), _declare(labels, "text", missing)
+    return read(data, lambda reader: _table(reader, *columns, missing))
+
+
+def write_frame(frame: Frame, path: Path) -> None:
+    """As Parquet, by way of the reader that a pooled fit uses, so that both see the same cells."""
+
+    def write(reader: Reader) -> None:
+        positions = {name: place for place, name in enumerate(reader.names) if name and reader.names.count(name) == 1}
+        batches = reader.batches(list(positions.values()))
+        parts = [pl.DataFrame(dict(zip(positions, batch.columns, strict=True))) for batch in batches]
+        pl.concat(parts or [pl.DataFrame(schema=dict.fromkeys(positions, pl.Float64))]).write_parquet(path)
+
+    _require_frame(frame)
+    read(frame, write)
+
+
+def _require_frame(data: object) -> None:
+    if not all(hasattr(type(data), part) for part in ("columns", "to_numpy")):
         raise DataError(
             "unknown-format", f"Data is a path, or a pandas or polars DataFrame; not {type(data).__name__}."
         )
-    columns = _declare(numbers, "number", missing), _declare(labels, "text", missing)
-    return read(data, lambda reader: _table(reader, *columns))
 
 
 def _declare(names: Sequence[str], kind: ColumnType, missing: MissingCodes) -> list[Column]:
     return [
-        Column(name, name, kind, tuple(missing.get(name, ()) if isinstance(missing, Mapping) else missing))
+        Column(name, name, kind, _listed(missing.get(name) if isinstance(missing, Mapping) else missing))
         for name in dict.fromkeys(names)
     ]
 
 
-def _table(reader: Reader, numbers: Sequence[Column], labels: Sequence[Column]) -> Table:
+def _listed(codes: Any) -> tuple[Code, ...]:
+    return () if codes is None else (cast(Code, codes),) if isinstance(codes, str | Real) else tuple(codes)
+
+
+def _table(reader: Reader, numbers: Sequence[Column], labels: Sequence[Column], missing: MissingCodes) -> Table:
+    for name in missing if isinstance(missing, Mapping) else ():
+        if name not in reader.names:  # a misspelt column's codes would count as values
+            raise DataError("unknown-variable", f"missing_codes names {name!r:.80}, which is no column of the data.")
     _check_names(reader, [column.name for column in (*numbers, *labels)])
     if isinstance(reader, FrameReader) and (direct := _as_stored(reader, numbers)):
         return Table(direct.names, direct.values, _take(reader, labels).labels)

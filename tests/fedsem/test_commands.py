@@ -162,3 +162,13 @@ def test_the_demo_agrees_with_the_pooled_fit_and_stays_up():
         finally:
             demo.terminate()
     assert demo.returncode == 0
+
+
+def test_a_rehearsal_reads_its_files_as_it_is_told(run, tmp_path):
+    rows = fedsem.simulate("y ~ 0.5*x", 80, seed=1).with_columns(city=pl.Series(["Łódź", "Plzeň"] * 40))
+    (tmp_path / "east.csv").write_bytes(rows.write_csv().encode("cp1250"))
+    answer = json.loads(
+        run("rehearse", "y ~ x", tmp_path / "east.csv", "--group=city", "--encoding=cp1250", "--json").out
+    )
+    assert {row["group"] for row in answer["parameters"]} == {"Łódź", "Plzeň"}
+    assert answer["federation"]["nodes"][0]["node"] == "east"
