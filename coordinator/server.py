@@ -19,7 +19,10 @@ from coordinator.home import CONSOLE, Console, Home, write_secret
 from coordinator.jobs.request import StudyRequest
 from coordinator.service import Service, open_service
 from coordinator.threads import in_thread
+from estimation.data.local import LocalEvidence
+from estimation.data.table import Table
 from estimation.errors import ConfigError
+from estimation.simulate import simulate
 from protocol.transport import MAX_WAIT
 from protocol.warm_up import warm_up
 
@@ -45,9 +48,16 @@ def serve(home: Home, listener: socket.socket, until_eof: bool, announce: Callab
     threadpool_limits(1)  # jobs run side by side, on small matrices
     sys.setswitchinterval(0.001)  # so that a fit holds up the relay only briefly
     warm_up()
-    StudyRequest(model="y ~ x").study()  # builds the parser and the validators
+    _fit_once()
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
         runner.run(_serve(home, listener, until_eof, announce))
+
+
+def _fit_once() -> None:
+    """Builds the parser and the validators, and loads what else a first job would wait for."""
+    model = "f =~ a + b + c + d"
+    study, drawn = StudyRequest(model=model).study(), simulate(model, 50, seed=1)
+    study.run(LocalEvidence(Table(tuple(drawn.names), drawn.values), study.needs))
 
 
 async def _serve(home: Home, listener: socket.socket, until_eof: bool, announce: Callable[[str], None]) -> None:

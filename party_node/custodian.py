@@ -51,10 +51,10 @@ class ConfiguredCustodian:
         _, case = self._admission()
         return case.screen(release)
 
-    def clear(self, findings: Sequence[Finding], announce: Callable[[Sequence[str]], None]) -> None:
+    def clear(self, findings: Sequence[Finding], announce: Callable[[Sequence[str], bool], None]) -> None:
         def hold(rules: Sequence[str]) -> None:
             self._journal.held(rules)
-            announce(rules)
+            announce(rules, not self._policy.approve_at_once)
 
         _, case = self._admission()
         try:

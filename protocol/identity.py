@@ -10,6 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 COORDINATOR = "coordinator"
 """The coordinator's name as sender or receiver. No node may have it."""
 
+_public_key = lru_cache(maxsize=1024)(Ed25519PublicKey.from_public_bytes)
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -28,7 +30,7 @@ class Identity:
 @lru_cache(maxsize=1024)  # a log checks each signature, and then the protocol does
 def is_signed(public: bytes, signature: bytes, purpose: str, content: bytes) -> bool:
     try:
-        Ed25519PublicKey.from_public_bytes(public).verify(signature, _bound(purpose, content))
+        _public_key(public).verify(signature, _bound(purpose, content))
     except (InvalidSignature, ValueError):
         return False
     return True

@@ -65,9 +65,10 @@ def _screen(session: Session, stake: Stake) -> None:
     for peer, rules in session.swap("findings", dict.fromkeys(peers, tripped), list[str]).items():
         findings += [Finding(rule, f"The rule tripped at {peer}, which shares rows with you.", True) for rule in rules]
 
-    def announce(rules: Collection[str]) -> None:
+    def announce(rules: Collection[str], will_wait: bool) -> None:
         session.answer(Held(tuple(rules)))
-        session.channel.link.flush()
+        if will_wait:
+            session.channel.link.flush()
 
     session.custodian.clear(findings, announce)
     session.answer(Clear())

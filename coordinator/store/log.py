@@ -15,7 +15,7 @@ from protocol.audit import CLOCK_SET_BACK, Entry, timestamp
 from protocol.identity import COORDINATOR
 
 _BATCH = 5000
-_INSERT = log.insert()
+_DETAIL = Entry.__struct_fields__.index("detail")
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,13 @@ class Selection:
 
 
 def append(connection: sa.Connection, entries: Sequence[Entry]) -> None:
-    rows = [msgspec.structs.asdict(entry) | {"detail": msgspec.json.encode(entry.detail).decode()} for entry in entries]
-    connection.execute(_INSERT, rows)
+    """Past SQLAlchemy's compiler, because every round waits for this."""
+    marks = ", ".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(log.c))
+    rows = [
+        (*row[:_DETAIL], msgspec.json.encode(row[_DETAIL]).decode(), *row[_DETAIL + 1 :])
+        for row in map(msgspec.structs.astuple, entries)
+    ]
+    connection.exec_driver_sql(f"INSERT INTO log VALUES ({marks})", rows)
 
 
 def last_entry(connection: sa.Connection) -> Entry | None:
@@ -99,7 +104,7 @@ def _ordered_runs(connection: sa.Connection) -> list[range]:
 
 def _entry(row: Sequence[Any]) -> Entry:
     try:
-        detail = {} if row[12] == "{}" else msgspec.json.decode(row[12], type=dict)
+        detail = {} if row[_DETAIL] == "{}" else msgspec.json.decode(row[_DETAIL], type=dict)
     except (msgspec.DecodeError, TypeError):
         detail = {"unreadable": True}  # verification names it as changed
-    return Entry(*row[:12], detail, *row[13:])  # type: ignore[call-arg]
+    return Entry(*row[:_DETAIL], detail, *row[_DETAIL + 1 :])  # type: ignore[call-arg]

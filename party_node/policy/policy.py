@@ -23,7 +23,7 @@ class Policy:
     def __init__(self, path: Path, *, approve_at_once: bool = False) -> None:
         """With `approve_at_once`, as in a rehearsal, a hold is announced and then approved without a custodian."""
         self._store = Store(path)
-        self._approve_at_once = approve_at_once
+        self.approve_at_once = approve_at_once
         self._has_opened = False
         self._opening = threading.Lock()
 
@@ -44,7 +44,7 @@ class Policy:
                 with self._store.transaction() as db:
                     ledger.forget_uncleared(db)
                 self._has_opened = True
-        return Case(self._store, Application(job, node, dataset, rules), cancelled, self._approve_at_once)
+        return Case(self._store, Application(job, node, dataset, rules), cancelled, self.approve_at_once)
 
     def waiting(self) -> list[Hold]:
         """The holds that need a decision, oldest first."""

@@ -63,7 +63,7 @@ class Permissive:
     def clear(self, findings, announce):
         self.cleared = list(findings)
         if findings:
-            announce(sorted({finding.rule for finding in findings}))
+            announce(sorted({finding.rule for finding in findings}), False)
 
 
 class Silent:
