@@ -8,17 +8,17 @@ import numpy as np
 from estimation.arrays import Bools, Ints
 from estimation.data.clusters import Clusters, cluster_rows, headcount
 from estimation.data.people import usable_rows
+from protocol.fellows import swap_notes
 from protocol.link_people import LinkedPeople
-from protocol.messages import Holders, Note
-from protocol.segments import agree, find_segments
+from protocol.messages import Note
+from protocol.segments import Segment, find_segments
 from protocol.session import Session
 from protocol.tokens import Digests, hash_keys
 
 
 @dataclass(frozen=True, repr=False)
 class LinkedClusters:
-    holders: Holders
-    seed: bytes | None
+    segment: Segment
     clusters: Clusters
 
 
@@ -28,21 +28,16 @@ def link_clusters(
     parts, digests, usable, rows = _own_clusters(session, parts)
     counted = headcount([part.people for part in parts], len(digests))
     segments = find_segments(session, True, token_key, digests, usable)
-    agreements = agree(
-        session,
-        True,
-        segments,
-        lambda segment, _: Note(segment.holders, segment.digest, headcount=counted[segment.units]),
+    notes = swap_notes(
+        session, segments, lambda each, _: Note(each.holders, each.digest, headcount=counted[each.units])
     )
     linked, kept = [], np.zeros(len(digests), bool)
-    for agreement in agreements:
-        holders, number = agreement.segment.holders, agreement.segment.units
-        size = np.array([counted[number], *(note.headcount for note in agreement.notes.values())]).sum(axis=0)
+    for segment in segments:
+        holders, number = segment.holders, segment.units
+        size = np.array([counted[number], *(note.headcount for note in notes[holders].values())]).sum(axis=0)
         variables = session.roster.supplies(holders, True)[session.name]
         linked.append(
-            LinkedClusters(
-                holders, agreement.seed, Clusters(number, size, rows[number], variables, holders[0] == session.name)
-            )
+            LinkedClusters(segment, Clusters(number, size, rows[number], variables, holders[0] == session.name))
         )
         kept[number] = True
     return [replace(part, people=part.people.take(kept[part.people.cluster])) for part in parts], linked
@@ -57,7 +52,7 @@ def _own_clusters(session: Session, parts: Sequence[LinkedPeople]) -> tuple[list
     numbered = []
     for part in parts:
         assert part.cluster is not None
-        scope = session.roster.cluster_scope(part.holders)
+        scope = session.roster.cluster_scope(part.segment.holders)
         renumber = np.array([numbers.setdefault((scope, name), len(numbers)) for name in part.cluster.names], np.intp)
         numbered.append(replace(part, people=replace(part.people, cluster=renumber[part.cluster.codes])))
     digests = np.empty((len(numbers), 2), np.uint64)

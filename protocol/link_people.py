@@ -13,15 +13,15 @@ from estimation.data.people import People, observed_cells, usable_rows
 from estimation.data.table import Labels
 from estimation.errors import DataError, RefusedError
 from protocol.codec import encode
+from protocol.fellows import swap_notes
 from protocol.messages import Holders, Note
-from protocol.segments import Agreement, Segment, agree, find_segments
+from protocol.segments import Segment, find_segments
 from protocol.session import Session
 
 
 @dataclass(frozen=True, repr=False)
 class LinkedPeople:
-    holders: Holders
-    seed: bytes | None
+    segment: Segment
     people: People
     cluster: Labels | None
     """Until `link_clusters` numbers them."""
@@ -34,8 +34,9 @@ def link_people(session: Session, token_key: bytes) -> list[LinkedPeople]:
     digests = keys.digests if keys else np.zeros((0, 2), np.uint64)
     segments = find_segments(session, False, token_key, digests, _offered_rows(session))
     observed = {segment.holders: _own_cells(session, segment) for segment in segments}
-    agreements = agree(session, False, segments, partial(_note, session, observed))
-    return [_people(session, agreement, observed[agreement.segment.holders]) for agreement in agreements]
+    has_news = session.needs.label_columns or session.needs.missing == "fiml"
+    notes = swap_notes(session, segments, partial(_note, session, observed)) if has_news else {}
+    return [_people(session, each, notes.get(each.holders, {}), observed[each.holders]) for each in segments]
 
 
 def _offered_rows(session: Session) -> Bools:
@@ -78,11 +79,10 @@ def _note(session: Session, observed: dict[Holders, Bits | None], segment: Segme
             if column not in session.dataset.shareable:
                 raise RefusedError("not-shareable", f"{peer} lacks {column}, which is not marked shareable.", column)
             labels[column] = _own_labels(session, segment, column)
-    return Note(segment.holders, segment.digest, None, observed[segment.holders], labels, digests)
+    return Note(segment.holders, segment.digest, observed[segment.holders], labels, digests)
 
 
-def _labels(session: Session, agreement: Agreement, column: str | None) -> Labels | None:
-    segment = agreement.segment
+def _labels(session: Session, segment: Segment, notes: dict[str, Note], column: str | None) -> Labels | None:
     if column is None:
         return None
     if column == SITE:
@@ -91,29 +91,29 @@ def _labels(session: Session, agreement: Agreement, column: str | None) -> Label
         )
     having = session.roster.label_holders(segment.holders, column)
     if session.name not in having:
-        return agreement.notes[having[0]].labels[column]
+        return notes[having[0]].labels[column]
     labels = _own_labels(session, segment, column)
     for peer in having:
-        if peer != session.name and agreement.notes[peer].label_digests[column] != _digest(labels):
+        if peer != session.name and notes[peer].label_digests[column] != _digest(labels):
             raise DataError("labels-disagree", f"{peer} gives some linked people another {column}.", column)
     return labels
 
 
-def _people(session: Session, agreement: Agreement, own: Bits | None) -> LinkedPeople:
-    holders, needs = agreement.segment.holders, session.needs
-    cluster = _labels(session, agreement, needs.cluster)
+def _people(session: Session, segment: Segment, notes: dict[str, Note], own: Bits | None) -> LinkedPeople:
+    holders, needs = segment.holders, session.needs
+    cluster = _labels(session, segment, notes, needs.cluster)
     people = People(
-        agreement.segment.units,
+        segment.units,
         session.roster.supplies(holders, False)[session.name],
         leads=session.name == next(iter(session.roster.sharers(holders, False))),
-        group=_labels(session, agreement, needs.group),
+        group=_labels(session, segment, notes, needs.group),
         cluster=cluster.codes if cluster else None,
     )
     mine = set(session.roster.variables(session.name))
-    is_held_twice = any(mine.intersection(session.roster.variables(peer)) for peer in agreement.notes)
+    is_held_twice = any(mine.intersection(session.roster.variables(peer)) for peer in holders if peer != session.name)
     twice = people.rows if is_held_twice else people.rows[:0]
     if own is not None:
-        cells = np.array([own if node == session.name else agreement.notes[node].observed for node in holders])
+        cells = np.array([own if node == session.name else notes[node].observed for node in holders])
         place = holders.index(session.name)
         ceded = own & np.bitwise_or.reduce(cells[:place])
         twice = people.rows[(ceded | own & np.bitwise_or.reduce(cells[place + 1 :])).any(axis=1)]
@@ -124,4 +124,4 @@ def _people(session: Session, agreement: Agreement, own: Bits | None) -> LinkedP
     people = people.analysable(needs)
     if cluster is not None and people.cluster is not None:
         cluster = Labels(people.cluster, cluster.names).compact()
-    return LinkedPeople(holders, agreement.seed, people, cluster, twice)
+    return LinkedPeople(segment, people, cluster, twice)

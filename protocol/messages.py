@@ -83,13 +83,29 @@ class Note(Struct, frozen=True):
     holders: Holders
     tokens: bytes
     """The digest of the segment's tokens, in order."""
-    seed: bytes | None = None
     observed: Bits | None = None
     labels: dict[str, Labels] = {}
     """The label columns that the receiver lacks."""
     label_digests: dict[str, bytes] = {}
     """Those that both have."""
     headcount: Ints | None = None
+
+
+class Pledge(Struct, frozen=True):
+    """A holder's word on which units a segment has."""
+
+    holders: Holders
+    tokens: bytes
+    seed: bytes | None
+    """For the masks, from the first sharer to the others."""
+
+
+class Report(Struct, frozen=True):
+    """What a node tells each fellow holder, sealed, once it has applied its rules."""
+
+    segments: list[Pledge]
+    rules: list[str]
+    """Those that tripped on shared rows."""
 
 
 class Held(Message, frozen=True):

@@ -7,12 +7,14 @@ from estimation.errors import FedsemError
 from protocol.channel import Channel
 from protocol.codec import violation
 from protocol.custody import Custodian, Finding
+from protocol.fellows import swap_reports
 from protocol.fixed_point import tally_term
 from protocol.identity import COORDINATOR, Identity
 from protocol.link import Link, SessionEnded
 from protocol.messages import Ask, Clear, Count, Held, Kinds, Refusal, Survey
 from protocol.refusals import REFUSALS
 from protocol.respondent import Respondent
+from protocol.segments import Segment
 from protocol.session import Session
 from protocol.stake import Stake
 
@@ -38,12 +40,12 @@ def take_part(
 
 def _serve(session: Session) -> None:
     stake = Stake.link(session)
-    _screen(session, stake)
+    seeds = _screen(session, stake)
     if not session.needs.is_plain:
         session.next_request(Survey)
         session.answer(Kinds(tuple(stake.holding.kinds)))
     count = session.next_request(Count)
-    if stake.is_split and not count.split:
+    if seeds and not count.split:
         raise violation("sums over split rows would not be masked")
     counted_by_tokens = session.name in session.roster.person_linkers or session.roster.offers[session.name].per_cluster
     people = 0 if counted_by_tokens else len(session.dataset.table)
@@ -51,18 +53,18 @@ def _serve(session: Session) -> None:
     ask = session.next_request(Ask)
     if ask.scaling is None:
         raise violation("the first queries came without the totals")
-    respondent = Respondent(session, stake, count.slots, ask.scaling)
+    respondent = Respondent(session, stake, seeds, count.slots, ask.scaling)
     while True:
         session.contribute(respondent.answer(ask.queries), count.split)
         ask = session.next_request(Ask)
 
 
-def _screen(session: Session, stake: Stake) -> None:
-    """Apply the rules, here and at every holder of shared rows, and wait for any decision."""
+def _screen(session: Session, stake: Stake) -> dict[Segment, bytes]:
+    """Apply the rules, here and at every holder of shared rows, and wait for any decision. Returns the masks' seeds."""
     findings = session.custodian.screen(stake.release(session.roster.variables(session.name)))
     tripped = sorted({finding.rule for finding in findings if finding.shared})
-    peers = [node for node in session.roster.nodes if node != session.name and node in stake.holders]
-    for peer, rules in session.swap("findings", dict.fromkeys(peers, tripped), list[str]).items():
+    accord = swap_reports(session, stake.segments, tripped)
+    for peer, rules in accord.rules.items():
         findings += [Finding(rule, f"The rule tripped at {peer}, which shares rows with you.", True) for rule in rules]
 
     def announce(rules: Collection[str], will_wait: bool) -> None:
@@ -72,6 +74,7 @@ def _screen(session: Session, stake: Stake) -> None:
 
     session.custodian.clear(findings, announce)
     session.answer(Clear())
+    return accord.seeds
 
 
 def _refusal(error: Exception, public_names: Collection[str]) -> Refusal:

@@ -1,6 +1,7 @@
 """A node's answers to queries: unsplit units in the clear, split ones through the Gram, all into one secure sum."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from protocol.fixed_point import GramScale, higher_wide
 from protocol.gram import Mask, upload_share
 from protocol.messages import Scaling
 from protocol.secure_sum import Term
+from protocol.segments import Segment
 from protocol.session import Session
 from protocol.stake import Stake
 from protocol.tokens import Words
@@ -22,8 +24,10 @@ MAX_PRODUCTS = 2**25
 
 
 class Respondent:
-    def __init__(self, session: Session, stake: Stake, slots: Slots, scaling: Scaling) -> None:
-        self._session, self._stake, self._spreads = session, stake, scaling.spreads
+    def __init__(
+        self, session: Session, stake: Stake, seeds: Mapping[Segment, bytes], slots: Slots, scaling: Scaling
+    ) -> None:
+        self._session, self._stake, self._seeds, self._spreads = session, stake, seeds, scaling.spreads
         self._units = stake.holding.units(slots, scaling.centre, scaling.scale)
         self._higher_numbers = Counter[int]()
         self._uploads = UploadWriter(session.channel)
@@ -46,19 +50,17 @@ class Respondent:
         words = np.zeros(scale.size, np.uint64)
         for index, part in enumerate(self._stake.parts(query.of_clusters)):
             units = self._units.get((query.of_clusters, index, query.group))
-            if part.seed is None:
+            if (seed := self._seeds.get(part.segment)) is None:
                 if units is not None and len(units.held):
                     words += scale.whole(query.evaluate(units))
                 continue
             if isinstance(query, TrialQuery) and not query.squares(scale.spread) <= MAX_SQUARES:
                 raise FederationError("extreme-trial-point", "A trial point is too extreme to round finely.")
             if units is not None:
-                label = ("gram", session.channel.round, number, part.holders)
+                label = ("gram", session.channel.round, number, part.segment.holders)
                 masks = {
-                    node: Mask(
-                        query.support(held, len(scale.factors)), session.keyring.stream(part.seed, (*label, node))
-                    )
-                    for node, held in session.roster.sharers(part.holders, query.of_clusters).items()
+                    node: Mask(query.support(held, len(scale.factors)), session.keyring.stream(seed, (*label, node)))
+                    for node, held in session.roster.sharers(part.segment.holders, query.of_clusters).items()
                 }
                 words += scale.words(
                     *upload_share(query.shares(units), scale.factors, masks, session.name, self._uploads.write)
@@ -68,7 +70,7 @@ class Respondent:
 
     def _higher(self, query: HigherQuery) -> Answer:
         self._higher_numbers[query.group] += query.numbers
-        if self._stake.is_split or self._higher_numbers[query.group] > self._session.needs.higher_moments:
+        if self._seeds or self._higher_numbers[query.group] > self._session.needs.higher_moments:
             raise UnsupportedError("undeclared-query", "The job asked for more higher moments than it declared.")
         sums, order = query.shape
         total = Answer(np.zeros(sums), np.zeros((order, order)))

@@ -1,41 +1,28 @@
-"""A node's part of linkage, alike for people and clusters: tokens out, segments in, and notes among holders."""
+"""A node's part of linkage, alike for people and clusters: tokens out, segments in."""
 
 import hashlib
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 
 from estimation.arrays import Bools, Ints
 from estimation.data.patterns import pack, runs
 from estimation.data.table import slices
-from estimation.errors import FederationError
 from protocol.codec import violation
 from protocol.masks import fresh_secret
-from protocol.messages import Holders, Note, Offered, Segments
+from protocol.messages import Holders, Offered, Segments
 from protocol.session import Session
 from protocol.tokens import Digests, as_bytes, sort_tokens, tokenize
 from protocol.uploads import UploadWriter
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Segment:
+    of_clusters: bool
     holders: Holders
     units: Ints
     """This node's rows or clusters, in the order of their tokens."""
     digest: bytes = b""
-
-
-@dataclass(frozen=True, repr=False)
-class Agreement:
-    """A segment that all its holders have confirmed."""
-
-    segment: Segment
-    notes: dict[str, Note]
-    """From the other holders."""
-    seed: bytes | None
-    """For the masks, if this node shares the units' values."""
 
 
 def share_token_key(session: Session) -> bytes:
@@ -61,32 +48,7 @@ def find_segments(session: Session, of_clusters: bool, key: bytes, digests: Dige
     if roster.linkers(of_clusters):
         session.answer(Offered(pack(usable[:0])))
         session.next_request(Segments)
-    return [Segment(alone, np.flatnonzero(usable))] if roster.is_usable(alone, of_clusters) else []
-
-
-def agree(
-    session: Session, of_clusters: bool, segments: Sequence[Segment], write: Callable[[Segment, str], Note]
-) -> list[Agreement]:
-    """Confirm with each peer that both were given the same units in the same order, and pass on notes and seeds."""
-    outgoing: dict[str, list[Note]] = {}
-    seeds = {}
-    for segment in segments:
-        sharers = list(session.roster.sharers(segment.holders, of_clusters))
-        if len(sharers) > 1 and sharers[0] == session.name:
-            seeds[segment.holders] = fresh_secret()
-        for peer in segment.holders:
-            if peer != session.name:
-                seed = seeds.get(segment.holders) if peer in sharers else None
-                outgoing.setdefault(peer, []).append(replace(write(segment, peer), seed=seed))
-    notes: dict[Holders, dict[str, Note]] = {segment.holders: {} for segment in segments}
-    for peer, theirs in session.swap("clusters" if of_clusters else "people", outgoing, list[Note]).items():
-        if [(note.holders, note.tokens) for note in theirs] != [(note.holders, note.tokens) for note in outgoing[peer]]:
-            raise FederationError("rows-disagree", f"{peer} was not given the same linked rows.", peer)
-        for note in theirs:
-            notes[note.holders][peer] = note
-            if note.seed is not None:
-                seeds.setdefault(note.holders, note.seed)
-    return [Agreement(segment, notes[segment.holders], seeds.get(segment.holders)) for segment in segments]
+    return [Segment(of_clusters, alone, np.flatnonzero(usable))] if roster.is_usable(alone, of_clusters) else []
 
 
 def _linked_segments(session: Session, of_clusters: bool, tokens: Digests, usable: Bools) -> list[Segment]:
@@ -110,5 +72,5 @@ def _linked_segments(session: Session, of_clusters: bool, tokens: Digests, usabl
         digest = hashlib.sha256()
         for place in slices(len(places), 2**16):
             digest.update(as_bytes(tokens.take(places[place], axis=0)))
-        segments[holders] = Segment(holders, units, digest.digest())
+        segments[holders] = Segment(of_clusters, holders, units, digest.digest())
     return [segments[holders] for holders in roster.in_order(segments)]

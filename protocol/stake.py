@@ -12,7 +12,7 @@ from estimation.data.people import People
 from protocol.custody import Release
 from protocol.link_clusters import LinkedClusters, link_clusters
 from protocol.link_people import LinkedPeople, link_people
-from protocol.segments import share_token_key
+from protocol.segments import Segment, share_token_key
 from protocol.session import Session
 
 
@@ -40,12 +40,8 @@ class Stake:
         return self.clusters if of_clusters else self.people
 
     @property
-    def holders(self) -> set[str]:
-        return {node for of_clusters in (False, True) for part in self.parts(of_clusters) for node in part.holders}
-
-    @property
-    def is_split(self) -> bool:
-        return any(part.seed is not None for of_clusters in (False, True) for part in self.parts(of_clusters))
+    def segments(self) -> list[Segment]:
+        return [part.segment for of_clusters in (False, True) for part in self.parts(of_clusters)]
 
     def release(self, variables: tuple[str, ...]) -> Release:
         kinds = {kind: number for number, kind in enumerate(self.holding.kinds)}
@@ -56,7 +52,9 @@ class Stake:
             rows.append(members.rows)
             cluster.append(members.number if isinstance(members, Clusters) else members.cluster)
             stratum.append(np.repeat(np.array([kinds[kind] for kind in block.kinds], np.int32), block.strata.count))
-            shared.append(np.full(len(members.rows), len(self.parts(block.of_clusters)[block.part].holders) > 1))
+            shared.append(
+                np.full(len(members.rows), len(self.parts(block.of_clusters)[block.part].segment.holders) > 1)
+            )
         strata = _joined(stratum)
         release = Release(
             variables,
