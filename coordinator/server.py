@@ -24,7 +24,7 @@ from estimation.data.table import Table
 from estimation.errors import ConfigError
 from estimation.simulate import simulate
 from protocol.transport import MAX_WAIT
-from protocol.warm_up import warm_up
+from protocol.warm_up import reuse_memory, warm_up
 
 logger = logging.getLogger(__name__)
 
@@ -45,9 +45,9 @@ def listen(host: str, port: int, behind_proxy: bool) -> socket.socket:
 
 def serve(home: Home, listener: socket.socket, until_eof: bool, announce: Callable[[str], None]) -> None:
     """`announce` is given the URL, once requests to it will be answered."""
+    reuse_memory()
     threadpool_limits(1)  # jobs run side by side, on small matrices
     sys.setswitchinterval(0.001)  # so that a fit holds up the relay only briefly
-    warm_up()
     _fit_once()
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
         runner.run(_serve(home, listener, until_eof, announce))
@@ -68,6 +68,7 @@ async def _serve(home: Home, listener: socket.socket, until_eof: bool, announce:
         for end in ends:
             end.add_done_callback(server.exit)
         write_secret(home.folder / CONSOLE, msgspec.json.encode(Console(url, service.accounts.console_secret)))
+        warm_up()
         gc.freeze()  # or each full collection walks all that was imported
         logger.info("serving", extra={"url": url, "unfinished_jobs": len(service.jobs.unfinished())})
         announce(url)

@@ -23,11 +23,13 @@ from party_node.node import run_node
 from party_node.stock import Stock
 from protocol.identity import fingerprint
 from protocol.transport import ANYONE
+from protocol.warm_up import reuse_memory
 
 _NO_LIMIT = 10**9
 
 
 def main(root: Path, name: str) -> None:
+    reuse_memory()
     logging.basicConfig()
     orders: queue.Queue[dict[str, Any]] = queue.Queue()
     threading.Thread(target=_listen, args=(orders, root), daemon=True).start()

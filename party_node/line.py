@@ -42,7 +42,8 @@ class Line:
     ) -> urllib3.BaseHTTPResponse:
         """One try, with no redirect followed."""
         try:
-            return self._pool.urlopen(method, self._prefix + route, body, {**self._headers, **(headers or {})})
+            sent = {**self._headers, **(headers or {})}
+            return self._pool.urlopen(method, self._prefix + route, body, sent, redirect=False, decode_content=False)
         except HTTPError as error:
             raise self.unreachable(str(error)) from None
 
@@ -92,7 +93,7 @@ def trusted_roots(ca_file: Path | None) -> ssl.SSLContext:
 def _manager(address: Url, ca_file: Path | None) -> urllib3.PoolManager:
     # The time allowed for connecting also bounds the sending of a body.
     timeout = urllib3.Timeout(connect=30, read=MAX_WAIT + 10)
-    settings: dict[str, Any] = {"timeout": timeout, "retries": False, "maxsize": _KEPT_CONNECTIONS}
+    settings: dict[str, Any] = {"timeout": timeout, "retries": urllib3.Retry(False), "maxsize": _KEPT_CONNECTIONS}
     if address.scheme == "http":  # a proxy would carry it off this machine
         return urllib3.PoolManager(**settings)
     settings["ssl_context"] = trusted_roots(ca_file)
