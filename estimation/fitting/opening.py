@@ -106,7 +106,7 @@ def two_level(window: Window, opening: Opening, table: ParameterTable) -> GroupD
     between_guess = means.covariance - rough_within / size
     np.fill_diagonal(between_guess, np.maximum(between_guess.diagonal(), 0.1 * means.covariance.diagonal()))
     rough_between[between] = _mended(between_guess[between], only_between[is_between])
-    mean = np.where(only_within, window.group.spread.mean[window.chosen], means.mean)
+    mean = np.where(at_both, means.mean, window.group.spread.mean[window.chosen])  # the totals are not rounded
 
     place = np.flatnonzero(is_personal)
     within = RowSurface(Sample(people - clusters, np.zeros(len(place)), pooled[personal]))
