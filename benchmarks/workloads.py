@@ -3,8 +3,11 @@
 import argparse
 import statistics
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -24,7 +27,7 @@ class Goal:
     """Of lavaan's time, in the worst layout and mode."""
     peers: tuple[str, ...] = ("lavaan", "semopy", "OpenMx")
     """Those that can fit it within minutes."""
-    peer_runs: int = 5
+    has_slow_peers: bool = False
     horizontal: float | None = None
 
 
@@ -32,9 +35,9 @@ GOALS = {
     "small": Goal(0.5, 2),
     "paper": Goal(0.33, 1, ("lavaan",)),
     "survey": Goal(0.2, 0.5),
-    "wide": Goal(0.2, 0.25, ("lavaan", "semopy"), 1),
-    "incomplete": Goal(0.1, 0.33, ("lavaan",), 1),
-    "registry": Goal(0.2, 0.2, peer_runs=1, horizontal=0.05),
+    "wide": Goal(0.2, 0.25, ("lavaan", "semopy"), True),
+    "incomplete": Goal(0.1, 0.33, ("lavaan",), True),
+    "registry": Goal(0.2, 0.2, has_slow_peers=True, horizontal=0.05),
 }
 
 
@@ -53,31 +56,43 @@ def verdict(ratio: float, goal: float) -> str:
     return f"{ratio:.3f} ({goal}{'' if ratio <= goal else ', MISSED'})"
 
 
+def take_turns(goal: Goal, workload: Workload, runs: int) -> tuple[dict[Any, float], int]:
+    """Median seconds by peer, for `pooled`, and by layout and mode; and the bytes of a vertical job.
+
+    All take turns, so that a spell in which the machine is slow falls on all alike.
+    """
+    frame, model, options = pl.read_parquet(workload.pooled), workload.model, workload.options
+    times, sent = defaultdict(list), {}
+    for run in range(runs):
+        seconds, result = median_seconds(7, lambda: fedsem.fit(model, frame, **options).to_dict())
+        times["pooled"].append(seconds)
+        chisq = result["fit"]["chisq"]
+        for peer in () if run and goal.has_slow_peers else goal.peers:
+            if found := workload.peer(peer, 1 if goal.has_slow_peers else 5):
+                times[peer].append(found[0])
+                if peer == "lavaan" and abs(chisq - found[1]) > 0.01 + 1e-5 * chisq:
+                    raise SystemExit(f"chi-square {chisq}, lavaan {found[1]}")
+        for place in product(LAYOUTS, MODES):
+            seconds, sent[place] = first_job(workload, *place, chisq)
+            times[place].append(seconds)
+    return {who: statistics.median(seconds) for who, seconds in times.items()}, sent["vertical", "ring"]
+
+
 def measure(name: str, workload: Workload, runs: int) -> tuple[str, str, dict[str, float]]:
     """A row of the ratio table, a row of the seconds table, and the ratios to lavaan for the plot."""
-    goal, frame, model, options = GOALS[name], pl.read_parquet(workload.pooled), workload.model, workload.options
-    pooled, result = median_seconds(7, lambda: fedsem.fit(model, frame, **options).to_dict())
-    chisq = result["fit"]["chisq"]
-    peers = {peer: found for peer in goal.peers if (found := workload.peer(peer, goal.peer_runs))}
-    lavaan, lavaan_chisq = peers["lavaan"]
-    if abs(chisq - lavaan_chisq) > 0.01 + 1e-5 * chisq:
-        raise SystemExit(f"{name}: chi-square {chisq}, lavaan {lavaan_chisq}")
-    jobs = {
-        (layout, mode): [first_job(workload, layout, mode, chisq) for _ in range(runs)]
-        for layout in LAYOUTS
-        for mode in MODES
-    }
-    times = {place: statistics.median(seconds for seconds, _ in found) for place, found in jobs.items()}
+    goal = GOALS[name]
+    times, sent = take_turns(goal, workload, runs)
+    pooled, lavaan = times["pooled"], times["lavaan"]
     slower = {layout: max(times[layout, mode] for mode in MODES) for layout in LAYOUTS}
     federated = verdict(max(slower.values()) / lavaan, goal.federated)
     if goal.horizontal:
         federated += f"; horizontal {verdict(slower['horizontal'] / lavaan, goal.horizontal)}"
-    fastest = min(seconds for seconds, _ in peers.values())
-    cells = [f"{peers[peer][0]:.3g}" if peer in peers else "–" for peer in Goal.peers]
+    fastest = min(times[peer] for peer in goal.peers if peer in times)
+    cells = [f"{times[peer]:.3g}" if peer in times else "–" for peer in Goal.peers]
     cells += [f"{seconds:.3g}" for seconds in (pooled, *slower.values())]
     return (
         f"| `{name}` | {verdict(pooled / fastest, goal.pooled)} | {federated} |",
-        f"| `{name}` | {' | '.join(cells)} | {jobs['vertical', 'ring'][0][1] / 1e6:.3g} |",
+        f"| `{name}` | {' | '.join(cells)} | {sent / 1e6:.3g} |",
         {"pooled": pooled / lavaan} | {layout: seconds / lavaan for layout, seconds in slower.items()},
     )
 
@@ -86,7 +101,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(GOALS))
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--runs", type=int, default=3, help="federations for each layout and mode")
+    parser.add_argument("--runs", type=int, default=5, help="federations for each layout and mode")
     parser.add_argument("--plot", type=Path, help="write the ratios to lavaan here, as SVG")
     args = parser.parse_args()
     print("| workload | pooled ÷ fastest peer (goal) | federated ÷ lavaan, worst case (goal) |\n| --- | --- | --- |")
