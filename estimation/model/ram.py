@@ -74,11 +74,10 @@ class Ram:
     def derivatives(self, cells: Cells, order: int | None = None) -> tuple[Floats, Floats, Floats]:
         """For each cell, over the first `order` variables: l, r and m, with dC = lrᵀ + rlᵀ and d(mean) = m."""
         kind, row, column = cells
-        reach = self.reach[:order].T
+        reach, is_path = self.reach[:order].T, kind == PATH
         left = reach[row]
-        right = np.where((kind == PATH)[:, None], self.covariance[column, :order], reach[column])
-        right *= np.where(kind == PATH, 1, _halved(cells))[:, None]
-        return left, right, left * np.where(kind == PATH, self.mean[column], kind == INTERCEPT)[:, None]
+        right = np.where(is_path[:, None], self.covariance[column, :order], reach[column] * _halved(cells)[:, None])
+        return left, right, left * np.where(is_path, self.mean[column], kind == INTERCEPT)[:, None]
 
     def bend(self, cells: Cells, by_covariance: Floats, by_mean: Floats) -> Floats:
         """tr(G ∂²Σ) + gᵀ∂²μ for each pair of cells, given the gradients G and g in the observed moments."""

@@ -28,7 +28,7 @@ class FrameReader(Reader):
             chosen = self._frame[:, list(positions)]
             if not all(dtype.is_numeric() for dtype in chosen.dtypes):
                 return None
-            return chosen.cast(pl.Float64).to_numpy()
+            return (chosen if set(chosen.dtypes) == {pl.Float64()} else chosen.cast(pl.Float64)).to_numpy()
         part = self._frame.iloc[:, list(positions)]
         return part.to_numpy(dtype=np.float64) if all(map(_is_plain_number, part.dtypes)) else None
 
