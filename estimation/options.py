@@ -142,4 +142,6 @@ def _explain(problem: Mapping[str, Any]) -> str:
         return f"Option {name}={problem['input']!r:.60}: {problem['msg']}."
     close = get_close_matches(name, Options.model_fields, n=1)
     advice = f"Did you mean {close[0]}?" if close else f"The options are {', '.join(Options.model_fields)}."
+    if name in ("se", "test", "bootstrap"):
+        advice = "For robust errors and tests set estimator. In place of a bootstrap, set monte_carlo."
     return f"There is no option {name!r:.60}. {advice}"

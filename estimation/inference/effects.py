@@ -1,6 +1,7 @@
 """Direct, indirect and total effects, specific paths, and Monte Carlo draws for their intervals."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -24,16 +25,19 @@ _KINDS: tuple[Literal["direct", "indirect", "total"], ...] = ("direct", "indirec
 
 def drawn_quantities(table: ParameterTable, options: Options) -> int:
     """How many values one Monte Carlo draw has. Refuses a model with too many effects or paths."""
-    count = len(table.definitions) + len(_defining_rows(table))
-    for block in range(len(table.blocks)) if options.effects or options.paths else ():
-        routes = Routes.of(table, block)
-        count += int((routes.edge >= 0).sum())
+    count = len(table.definitions) + len(_drawn_rows(table, options))
+    for routes in _wanted_routes(table, options):
         count += (3 * len(routes.pairs[0]) if options.effects else 0) + (len(routes.chains) if options.paths else 0)
     return count
 
 
-def _defining_rows(table: ParameterTable) -> list[int]:
-    return [table.labels[name] for name in table.closure(table.definitions) & table.labels.keys()]
+def _wanted_routes(table: ParameterTable, options: Options) -> list[Routes]:
+    return [Routes.of(table, block) for block in range(len(table.blocks)) if options.effects or options.paths]
+
+
+def _drawn_rows(table: ParameterTable, options: Options) -> list[int]:
+    rows = {table.labels[name] for name in table.closure(table.definitions) & table.labels.keys()}
+    return sorted(rows.union(*(routes.edge[routes.edge >= 0].tolist() for routes in _wanted_routes(table, options))))
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,7 @@ class Derived:
         if not table.definitions:
             return []
         if self.options.monte_carlo:
-            rows = sorted(set(_defining_rows(table)))
-            drawn = dict(zip(rows, self._draw(np.array(rows, int)), strict=True))
-            known = define(table, lambda row: Dual(drawn[row]), table.definitions)
+            known = define(table, lambda row: Dual(self._drawn[row]), table.definitions)
             draws = np.array([known[name].value + np.zeros(self.options.monte_carlo) for name in table.definitions])
         return self.estimates.defined.report(self.uncertainty, self.options.confidence, draws)
 
@@ -73,7 +75,7 @@ class Derived:
         jacobian = decompose(is_direct @ raw.jacobian[edges], by_edge @ raw.jacobian[edges])
         draws = None
         if self.options.monte_carlo and len(edges):
-            drawn = self._draw(edges)
+            drawn = np.array([self._drawn[row] for row in edges])
             draws = decompose(is_direct @ drawn, _total_effects(routes, drawn, scale))
         reported = iter(self._report(routes, targets.repeat(3), sources.repeat(3), value, jacobian, draws))
         names = [part.block.variables[index] for index in routes.variables]
@@ -93,9 +95,7 @@ class Derived:
         jacobian = np.array([product @ raw.jacobian[rows] for product, rows in zip(others, steps, strict=True)])
         draws = None
         if self.options.monte_carlo:
-            edges = np.sort(routes.edge[routes.edge >= 0])
-            drawn = self._draw(edges)
-            draws = np.array([drawn[np.searchsorted(edges, rows)].prod(axis=0) for rows in steps])
+            draws = np.array([np.prod([self._drawn[row] for row in rows], axis=0) for rows in steps])
         targets, sources = np.array([(chain[-1], chain[0]) for chain in routes.chains]).T
         reported = self._report(routes, targets, sources, value, jacobian, draws)
         return [
@@ -110,16 +110,17 @@ class Derived:
         quantities: Quantities = self.estimates.standardize(routes.block, cells, value, jacobian)
         return quantities.report(self.uncertainty, self.options.confidence, draws)
 
-    def _draw(self, rows: Ints) -> Floats:
-        """Rows by draws, from the estimates' normal distribution."""
-        raw, order = self.estimates.rows, np.argsort(rows)
-        jacobian = raw.jacobian[rows[order]]
+    @cached_property
+    def _drawn(self) -> dict[int, Floats]:
+        """By row, from the estimates' normal distribution. One set serves all, so equal quantities agree."""
+        raw, rows = self.estimates.rows, _drawn_rows(self.estimates.height.structure.table, self.options)
+        jacobian = raw.jacobian[rows]
         correlation, factor = equilibrate(jacobian @ self.uncertainty.covariance @ jacobian.T)
         roots, axes = np.linalg.eigh(correlation)
         # The symmetric root is unique, so fits that agree give the same draws.
         root = axes * np.sqrt(np.where(roots > 1e-12, roots, 0)) @ axes.T
         normal = np.random.default_rng(self.options.seed).standard_normal((len(rows), self.options.monte_carlo))
-        return raw.value[rows, None] + (root / factor[:, None] @ normal)[np.argsort(order)]
+        return dict(zip(rows, raw.value[rows, None] + root / factor[:, None] @ normal, strict=True))
 
 
 def _total_effects(routes: Routes, drawn: Floats, scale: Floats) -> Floats:

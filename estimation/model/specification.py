@@ -1,5 +1,6 @@
 """One model with its options, checked as far as is possible without data."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,8 @@ from estimation.model.build import build_table, stated_groups
 from estimation.model.check import Diagnosis
 from estimation.options import Options
 from estimation.syntax.statements import Statements, parse
+
+_FILE_NAME = re.compile(r"[^~=\n]{1,300}\.\w{1,5}")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Specification:
     def of(cls, text: str, options: Options) -> "Specification":
         if not isinstance(text, str):
             raise ModelError("bad-model", "A model is text in lavaan's syntax, or a mapping from names to such texts.")
+        if _FILE_NAME.fullmatch(text):
+            raise ModelError("bad-model", f"{text!r:.80} looks like a file's name. Give the model's text.")
         statements = parse(text)
         _check_options(options, statements.divided_by)
         return cls(text, options, statements)

@@ -53,7 +53,7 @@ def test_monte_carlo_intervals_are_seeded_and_right():
         effect(result, "a", "y", "indirect"),
         next(each for each in result["paths"] if each["path"] == [*"amy"]),
     ):
-        assert same["mc_upper"] == approx(product["mc_upper"], abs=0.003)
+        assert same["mc_upper"] == approx(product["mc_upper"], rel=1e-9)
 
 
 def test_r_squared_is_that_of_least_squares():

@@ -84,6 +84,7 @@ def test_level_and_group_are_ordinary_names_in_a_formula():
         ("f =~ a + b + c; y ~ f:x", "latent-product", "f:x"),
         ("y ~ k*x; k == 1; k == 2", "infeasible-constraints", "contradict"),
         ("y ~ k*x; k > 2; k < 1", "infeasible-constraints", "contradict"),
+        ("models/full.lav", "bad-model", "file's name"),
         ("level: 1\ny ~ x\nlevel: 2\ny ~ w", "bad-option", "cluster"),
         ("# nothing", "empty-model", "no formula"),
         ("y ~ k*x; d := " + "-" * 10_000 + "k", "model-too-large", "nesting"),
@@ -118,6 +119,7 @@ def test_redundant_constraints_count_once():
     ("given", "code", "words"),
     [
         ({"estimater": "ML"}, "bad-option", "Did you mean estimator"),
+        ({"se": "bootstrap"}, "bad-option", "set monte_carlo"),
         ({"missing": "pairwise"}, "bad-option", "'listwise' or 'fiml'"),
         ({"group_equal": ["loadings"]}, "bad-option", "set group"),
         ({"ordered": True}, "ordinal-unsupported", "not supported"),
