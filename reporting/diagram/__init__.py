@@ -5,11 +5,9 @@ import textwrap
 import threading
 from typing import Literal, cast, get_args
 
-from estimation.errors import ModelError
+from estimation.errors import ModelError, UnsupportedError
 from estimation.result import Check, Result
 from reporting.diagram.figure import Holders, figures, refuse_if_too_large
-from reporting.diagram.fonts import load_fonts
-from reporting.diagram.graphs import editable, positioned
 from reporting.wording import place, printable
 
 Format = Literal["svg", "png", "dot"]
@@ -17,6 +15,7 @@ Format = Literal["svg", "png", "dot"]
 PNG_DPI = 144
 PNG_MAX_INCHES = 40
 CAPTION_WIDTH = 90
+DEBIAN_PACKAGES = "libexpat1 libglib2.0-0 libx11-6 libxext6 libxrender1 fontconfig-config fonts-dejavu-core"
 GRAPHVIZ_NAMES = re.compile(rb'<title>[^<]*</title>|(?<=<g) id="\w+"')
 """The numbered nodes' tooltips mean nothing, and their ids would clash between two diagrams on one page."""
 
@@ -49,6 +48,12 @@ def draw(
         raise ModelError("unknown-part", f"There is no group or level {part!r:.60}. The model has {known}.")
     refuse_if_too_large(shown)
     caption = _caption(source, standardized, any(figure.omits_covariates for figure in shown))
+    try:  # only here, so that all else works on a system without the libraries
+        from reporting.diagram.fonts import load_fonts
+        from reporting.diagram.graphs import editable, positioned
+    except ImportError as error:
+        message = f"Diagrams need Graphviz, which did not load: {error}. On Debian, install {DEBIAN_PACKAGES}."
+        raise UnsupportedError("no-graphviz", message) from None
     with _GRAPHVIZ:
         if format == "dot":
             return editable(shown, caption).string().encode()

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -42,9 +43,9 @@ def test_every_option_is_a_flag(run, name):
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["--help"], {"numpy", "pydantic", "httpx", "rich"}),
+        (["--help"], {"numpy", "pydantic", "urllib3", "rich"}),
         (["node", "run", "--help"], {"fastapi", "scipy"}),
-        (["fit", "y ~ x", "people.csv"], {"fastapi", "httpx", "pygraphviz", "jinja2", "sqlalchemy"}),
+        (["fit", "y ~ x", "people.csv"], {"fastapi", "urllib3", "pygraphviz", "jinja2", "sqlalchemy"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(files, arguments, unwanted):
@@ -172,3 +173,16 @@ def test_a_rehearsal_reads_its_files_as_it_is_told(run, tmp_path):
     )
     assert {row["group"] for row in answer["parameters"]} == {"Łódź", "Plzeň"}
     assert answer["federation"]["nodes"][0]["node"] == "east"
+
+
+def test_without_graphviz_only_diagrams_are_refused(files, tmp_path):
+    (tmp_path / "pygraphviz.py").write_text("raise ImportError('libX11.so.6: cannot open shared object file')")
+    outputs = ["--output", tmp_path / "report.html", "--output", tmp_path / "diagram.svg"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        [*FEDSEM, "rehearse", FULL, "people.csv", *outputs], cwd=files, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode
+    assert "libx11-6" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "libx11-6" in (tmp_path / "report.html").read_text()
