@@ -76,7 +76,7 @@ class Case:
     def _examine(self, db: sqlite3.Connection, release: Release) -> Iterator[Finding]:
         application, needs = self._application, self._application.job.needs
         cohort = cohort_name(db, self._store.secret, application.dataset_name, application.dataset)
-        people = of_people(cohort, application.dataset, release, needs)
+        people = of_people(cohort, application.dataset_name, application.dataset, release, needs)
         books = [Ledger(db, self._store.secret, people, needs.higher_moments)]
         if needs.two_level and needs.cluster:
             earlier = books[0].earlier_variables()

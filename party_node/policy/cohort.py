@@ -29,6 +29,8 @@ class Stratum:
 class Cohort:
     name: str
     """Under which the ledger knows these units."""
+    source: str
+    """The dataset that has them now, which may be one of several."""
     unit: Literal["row", "cluster"]
     data: Dataset
     """With one row for each unit."""
@@ -60,7 +62,7 @@ class Cohort:
         return bool(self.shared[rows].any())
 
 
-def of_people(name: str, dataset: Dataset, release: Release, needs: Needs) -> Cohort:
+def of_people(name: str, source: str, dataset: Dataset, release: Release, needs: Needs) -> Cohort:
     stratum, widths = release.stratum, release.observed
     if needs.two_level:  # sums over people are not cut by their clusters' size
         stratum, widths = np.zeros_like(stratum), np.array([len(needs.person_level)])
@@ -70,7 +72,8 @@ def of_people(name: str, dataset: Dataset, release: Release, needs: Needs) -> Co
     shared[release.rows[release.shared]] = True
     strata = _cut(len(dataset.table), release.rows, stratum, release.group, widths)
     partners = sorted(set(needs.variables) - set(release.variables)) if release.shared.any() else []
-    return Cohort(name, "row", dataset, _named_alike(release.variables), strata, shared, _named_alike(partners))
+    variables = _named_alike(release.variables)
+    return Cohort(name, source, "row", dataset, variables, strata, shared, _named_alike(partners))
 
 
 def of_clusters(people: Cohort, release: Release, column: str, earlier: Sequence[str]) -> Cohort:
@@ -92,7 +95,8 @@ def of_clusters(people: Cohort, release: Release, column: str, earlier: Sequence
     strata = _cut(len(first), np.arange(len(first)), release.stratum[kept], release.group[kept], release.observed)
     shared = np.bincount(cluster, people.shared[rows]) > 0
     own = names[: len(people.variables)]
-    return Cohort(f"{people.name}/{column}", "cluster", data, own, strata, shared, people.partners)
+    name, source = f"{people.name}/{column}", f"{people.source}/{column}"
+    return Cohort(name, source, "cluster", data, own, strata, shared, people.partners)
 
 
 def within_clusters(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from estimation.arrays import Ints
 from party_node.policy import marks
 from party_node.policy.cohort import Cohort
-from party_node.policy.register import identify
+from party_node.policy.register import identify, known_units
 
 _EARLIER_VARIABLES = 200
 _RECENT_SETS = 128
@@ -83,10 +83,8 @@ class Ledger:
     @cached_property
     def stratum_of(self) -> Ints:
         """For each unit in the register its stratum in this release, or else the number of strata."""
-        query = "SELECT length(marks) / 8 FROM registers WHERE cohort = ?"
-        (known,) = self._db.execute(query, (self.cohort.name,)).fetchone()
         strata = self.cohort.strata
-        label = np.full(known, len(strata), np.min_scalar_type(len(strata)))
+        label = np.full(known_units(self._db, self.cohort), len(strata), np.min_scalar_type(len(strata)))
         for number, stratum in enumerate(strata):
             label[self.numbers[stratum.rows]] = number
         return label

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -34,63 +35,96 @@ class _Basis(msgspec.Struct, frozen=True):
         return None
 
 
+@dataclass(frozen=True, repr=False)
+class _Register:
+    """What one source knows of its cohort. Each has its own, since sources may recognise a unit in different ways."""
+
+    cohort: str
+    basis: _Basis
+    last_seen: Ints
+    """The numbers of its rows."""
+    marks: Marks
+    """By number, and 0 for a unit that it never had."""
+
+    def find(self, data: Dataset, secret: bytes) -> Ints | None:
+        """Each row's number, or -1. None if it has no way to tell."""
+        present = self.basis.marks(data, secret)
+        return None if present is None else _match(self.marks, present)
+
+    def is_akin(self, data: Dataset, secret: bytes) -> bool:
+        """Whether its keys have the same namespace; or without keys, most of the smaller one's rows are in both."""
+        if self.basis.namespace is not None:
+            return self.basis == _Basis.of(data)
+        found, known = self.find(data, secret), int(np.count_nonzero(self.marks))
+        return found is not None and 2 * int(np.count_nonzero(found >= 0)) > min(known, len(found))
+
+
 def cohort_name(db: sqlite3.Connection, secret: bytes, dataset: str, data: Dataset) -> str:
     """Under which the ledger knows a dataset's people. One that is new or renamed joins the cohort that has them."""
-    if known := db.execute("SELECT cohort FROM datasets WHERE name = ?", (dataset,)).fetchone():
+    if known := db.execute("SELECT cohort FROM registers WHERE source = ?", (dataset,)).fetchone():
         return known[0]
-    cohort = next(_cohorts_with(db, secret, data), dataset)
-    db.execute("INSERT INTO datasets VALUES (?, ?)", (dataset, cohort))
-    return cohort
+    return next((other.cohort for other in _registers(db, "unit = 'row'") if other.is_akin(data, secret)), dataset)
 
 
-def _cohorts_with(db: sqlite3.Connection, secret: bytes, data: Dataset) -> Iterator[str]:
-    """Those with keys of the same namespace; or without keys, with most of the smaller one's rows in common."""
-    query = "SELECT cohort, basis FROM registers WHERE cohort IN (SELECT cohort FROM datasets)"
-    for cohort, stored in db.execute(query).fetchall():
-        basis = msgspec.json.decode(stored, type=_Basis)
-        if basis.namespace is not None:
-            if basis == _Basis.of(data):
-                yield cohort
-        elif (present := basis.marks(data, secret)) is not None:
-            earlier = _marks(db, cohort)
-            if 2 * np.count_nonzero(_match(earlier, present) >= 0) > min(len(earlier), len(present)):
-                yield cohort
+def known_units(db: sqlite3.Connection, cohort: Cohort) -> int:
+    query = "SELECT coalesce(max(length(marks)), 0) / 8 FROM registers WHERE cohort = ?"
+    return db.execute(query, (cohort.name,)).fetchone()[0]
 
 
 def identify(db: sqlite3.Connection, secret: bytes, cohort: Cohort) -> Ints:
     """The number of the unit in each row of the cohort's table."""
-    data, basis = cohort.data, _Basis.of(cohort.data)
-    found = db.execute("SELECT version, basis, numbering FROM registers WHERE cohort = ?", (cohort.name,)).fetchone()
-    if found and found[0] == data.version and msgspec.json.decode(found[1], type=_Basis) == basis:
-        return _numbering(found[2], len(data.table))
-    known = present = basis.marks(data, secret)
-    assert present is not None and known is not None
-    numbers: Ints = np.arange(len(present))
-    if found:
-        earlier, old_basis = _marks(db, cohort.name), msgspec.json.decode(found[1], type=_Basis)
-        comparable = present if old_basis == basis else old_basis.marks(data, secret)
-        numbers = np.full(len(present), -1) if comparable is None else _match(earlier, comparable)
-        if basis.namespace is None or comparable is None:
-            _pair_in_order(numbers, _numbering(found[2], len(earlier)), len(earlier))
-        newcomers = np.flatnonzero(numbers < 0)
-        numbers[newcomers] = len(earlier) + np.arange(len(newcomers))
-        known = np.concatenate([earlier, present[newcomers]])
-        known[numbers] = present
-    is_plain = (numbers == np.arange(len(numbers))).all()
+    data, basis = cohort.data, msgspec.json.encode(_Basis.of(cohort.data))
+    query = "SELECT numbering FROM registers WHERE source = ? AND version = ? AND basis = ?"
+    if found := db.execute(query, (cohort.source, data.version, basis)).fetchone():
+        return _numbering(found[0], len(data.table))
+    numbers, known = _renumber(db, secret, cohort)
+    is_plain = np.array_equal(numbers, np.arange(len(known)))
     numbering = b"" if is_plain else numbers.astype("<u4").tobytes()
     db.execute(
-        "INSERT OR REPLACE INTO registers VALUES (?, ?, ?, ?, ?)",
-        (cohort.name, data.version, msgspec.json.encode(basis), numbering, as_bytes(known)),
+        "INSERT OR REPLACE INTO registers VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (cohort.source, cohort.name, cohort.unit, data.version, basis, numbering, as_bytes(known)),
     )
     return numbers
 
 
-def _marks(db: sqlite3.Connection, cohort: str) -> Marks:
-    return np.frombuffer(db.execute("SELECT marks FROM registers WHERE cohort = ?", (cohort,)).fetchone()[0], "<u8")
+def _renumber(db: sqlite3.Connection, secret: bytes, cohort: Cohort) -> tuple[Ints, Marks]:
+    """The rows' numbers, by the source's own register and then by the others'; and its marks from now on."""
+    data, basis, count = cohort.data, _Basis.of(cohort.data), known_units(db, cohort)
+    present = basis.marks(data, secret)
+    assert present is not None
+    if not count:
+        return np.arange(len(present)), present
+    own = next(_registers(db, "source = ?", cohort.source), None)
+    others = list(_registers(db, "cohort = ? AND source != ?", cohort.name, cohort.source))
+    nearest = own or max(others, key=lambda other: other.is_akin(data, secret))
+    found = _match(nearest.marks, present) if nearest.basis == basis else nearest.find(data, secret)
+    numbers = np.full(len(present), -1) if found is None else found
+    known = np.zeros(count, np.uint64)
+    if own:
+        known[: len(own.marks)] = own.marks
+    for other in others:
+        if (numbers < 0).any() and (theirs := other.find(data, secret)) is not None:
+            is_free = known == 0
+            is_free[numbers[numbers >= 0]] = False
+            numbers = np.where((numbers < 0) & is_free[theirs], theirs, numbers)
+    if basis.namespace is None or found is None:
+        _pair_in_order(numbers, nearest.last_seen, count)
+    newcomers = np.flatnonzero(numbers < 0)
+    numbers[newcomers] = count + np.arange(len(newcomers))
+    known = np.concatenate([known, present[newcomers]])
+    known[numbers] = present
+    return numbers, known
+
+
+def _registers(db: sqlite3.Connection, condition: str, *values: str) -> Iterator[_Register]:
+    query = f"SELECT cohort, basis, numbering, marks FROM registers WHERE {condition}"
+    for cohort, basis, numbering, stored in db.execute(query, values).fetchall():
+        known = np.frombuffer(stored, "<u8")
+        yield _Register(cohort, msgspec.json.decode(basis, type=_Basis), _numbering(numbering, len(known)), known)
 
 
 def _numbering(stored: bytes, length: int) -> Ints:
-    """Nothing is stored while the rows are in the order of their numbers."""
+    """Nothing is stored while the rows are all the units, in the order of their numbers."""
     return np.frombuffer(stored, "<u4") if stored else np.arange(length, dtype=np.uint32)
 
 

@@ -21,10 +21,9 @@ _SCHEMA = (
         bars INTEGER NOT NULL)""",
     "CREATE INDEX scopes_once ON scopes (once)",
     "CREATE INDEX scopes_for_good ON scopes (for_good)",
-    "CREATE TABLE datasets (name TEXT PRIMARY KEY, cohort TEXT NOT NULL) WITHOUT ROWID",
     """CREATE TABLE registers (
-        cohort TEXT PRIMARY KEY, version TEXT NOT NULL, basis BLOB NOT NULL, numbering BLOB NOT NULL,
-        marks BLOB NOT NULL)""",
+        source TEXT PRIMARY KEY, cohort TEXT NOT NULL, unit TEXT NOT NULL, version TEXT NOT NULL, basis BLOB NOT NULL,
+        numbering BLOB NOT NULL, marks BLOB NOT NULL)""",
     """CREATE TABLE sets (
         id INTEGER PRIMARY KEY, cohort TEXT NOT NULL, digest BLOB NOT NULL, size INTEGER NOT NULL,
         parity INTEGER NOT NULL, packed BLOB NOT NULL, UNIQUE (cohort, digest))""",

@@ -126,6 +126,38 @@ def test_people_are_known_again_in_a_dataset_of_another_name(desk, source):
     assert "differencing" in desk.trips(source(), rows=ROW[:99])
 
 
+@pytest.mark.parametrize("other", ["wider", "keyed", "mixed"])
+def test_a_second_dataset_does_not_make_the_ledger_forget_the_first(desk, other):
+    order = np.random.default_rng(1).permutation(300)
+    mixed = {name: np.where(ROW < 100, values, PEOPLE[name]) for name, values in normal(300, seed=2).items()}
+    columns = {"wider": PEOPLE | normal(300, "d", seed=1), "keyed": PEOPLE, "mixed": mixed}[other]
+    desk.trips(DATA, rows=ROW[:50])
+    desk.trips(dataset(take(columns, order), keys=list(order) if other == "keyed" else None), name="extract")
+    assert "differencing" in desk.trips(dataset(take(PEOPLE, ROW[::-1])), rows=ROW[251:])
+
+
+def test_people_who_join_two_datasets_are_the_same_in_both(desk, source):
+    for name in ("pupils", "extract"):
+        desk.trips(source(ROW[:100]), name=name)
+    desk.trips(source(), rows=ROW[200:])
+    assert "differencing" in desk.trips(source(ROW[::-1]), rows=ROW[:99], name="extract")
+    assert desk.trips(source(ROW[:100]), rows=ROW[:50]) == set()
+
+
+def test_clusters_are_known_again_in_a_dataset_of_another_name(desk):
+    needs = {"two_level": True, "cluster": "school"}
+    assert desk.trips(dataset(PEOPLE, {"school": list(ROW // 6)}), cluster=ROW // 6, needs=needs) == set()
+    fewer = ROW[6:][::-1]
+    data = dataset(take(PEOPLE, fewer), {"school": list(fewer // 6)})
+    findings = desk.findings(data, cluster=fewer // 6, needs=needs, name="pupils-2")
+    assert any(finding.rule == "differencing" and "by 1 cluster" in finding.detail for finding in findings)
+
+
+def test_a_correction_is_seen_in_a_renamed_dataset(desk, source):
+    desk.trips(source())
+    assert desk.trips(source(b=PEOPLE["b"] + (ROW == 7)), name="pupils-2") == {"differencing"}
+
+
 @pytest.mark.parametrize("keys", [None, "id", "staff-number"])
 def test_other_people_in_another_dataset_are_not_taken_for_them(desk, keys):
     desk.trips(dataset(PEOPLE, keys=keys and list(ROW)))
