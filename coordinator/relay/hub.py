@@ -73,7 +73,9 @@ class Hub:
         sessions = live()
         new = [session for attempt, session in sessions.items() if attempt not in known]
         work = Work(tuple(sessions), tuple(envelope for session in new for envelope in session.opening(node)))
-        await self._journal.sync()
+        if work.opened:
+            with presence.polling():  # a slow database is not the node's silence
+                await self._journal.sync()
         return work
 
     async def exchange(self, node: str, exchange: Exchange) -> Delivery:

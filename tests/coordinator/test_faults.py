@@ -1,13 +1,16 @@
 """Deadlines, limits, and a coordinator that is killed or stopped."""
 
 import json
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
 import sqlalchemy
 
+from coordinator.home import DATABASE
 from tests.coordinator.harness import Holding, Server, columns, refusal, slope
 
 
@@ -66,6 +69,19 @@ def strict(tmp_path_factory):
     limits = {"poll_seconds": 0.3, "vanish_seconds": 1.5, "round_seconds": 2.5, "body_bytes": 5000}
     with Server(tmp_path_factory.mktemp("strict") / "home", **limits) as server:
         yield server
+
+
+def test_a_stalled_database_is_not_taken_for_a_lost_node(strict):
+    researcher = strict.researcher("*")
+    with strict.site() as site, closing(sqlite3.connect(strict.folder / DATABASE)) as blocker:
+        site.custodian = Holding(site.custodian.dataset)
+        job = researcher.submit(site)
+        researcher.until(job, "held")
+        blocker.execute("BEGIN IMMEDIATE")
+        site.custodian.approved.set()
+        time.sleep(2.2)  # more than a poll and `vanish_seconds`
+        blocker.rollback()
+        assert researcher.result(job)["converged"]
 
 
 def test_a_node_that_vanishes_is_named(strict):
