@@ -92,7 +92,7 @@ class _Server(uvicorn.Server):
             access_log=False,
             server_header=False,
             forwarded_allow_ips=service.settings.trusted_proxies,
-            timeout_keep_alive=MAX_WAIT + 25,  # longer than clients keep theirs, so that they close first
+            timeout_keep_alive=MAX_WAIT + 25,  # longer than a proxy keeps its idle ones, so that it closes first
             timeout_graceful_shutdown=5,
         )
         super().__init__(config)

@@ -62,8 +62,8 @@ class Connection:
             if error.code != UNREACHABLE:
                 raise
             return error
+        self._has_answered |= response.status not in WORTH_REPEATING
         if response.status < HTTPStatus.MULTIPLE_CHOICES:
-            self._has_answered = True
             return response.data
         problem = read_problem(response.status, response.data)
         if "Retry-After" in response.headers or response.status in WORTH_REPEATING:

@@ -11,7 +11,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import certifi
 import urllib3
-from urllib3.exceptions import HTTPError, LocationValueError
+from urllib3.exceptions import ClosedPoolError, HTTPError, LocationValueError, ProxyError
 from urllib3.util import Url, parse_url
 
 from estimation.errors import ConfigError, FederationError
@@ -22,6 +22,9 @@ UNTRUSTED = "untrusted-certificate"
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 _KEPT_CONNECTIONS = 256
+_CONNECT_SECONDS = 30
+_PIECE_BYTES = 2**18
+"""The time allowed for connecting also bounds each write, so a slow line could not take a large body in one."""
 
 
 class Line:
@@ -41,11 +44,16 @@ class Line:
         self, method: str, route: str, body: bytes | None, headers: Mapping[str, str] | None = None
     ) -> urllib3.BaseHTTPResponse:
         """One try, with no redirect followed."""
+        sent, pieces = {**self._headers, **(headers or {})}, None
+        if body is not None:
+            sent["Content-Length"] = str(len(body))
+            pieces = (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))
         try:
-            sent = {**self._headers, **(headers or {})}
-            return self._pool.urlopen(method, self._prefix + route, body, sent, redirect=False, decode_content=False)
+            return self._pool.urlopen(method, self._prefix + route, pieces, sent, redirect=False, decode_content=False)
+        except ClosedPoolError:
+            raise ConfigError("closed", f"The connection to {self.url} has been closed. Make a new one.") from None
         except HTTPError as error:
-            raise self.unreachable(str(error)) from None
+            raise self.unreachable(_first_cause(error)) from None
 
     def unreachable(self, cause: str) -> FederationError:
         code, advice = UNREACHABLE, "Check the address and HTTPS_PROXY."
@@ -75,6 +83,8 @@ def checked_url(url: str) -> str:
         parsed = parse_url(url)
     except LocationValueError:
         parsed = Url()
+    if parsed.auth or parsed.query is not None or parsed.fragment is not None:
+        raise ConfigError("bad-url", "The coordinator's address must be https://HOST, with no login, ? or # in it.")
     if not parsed.host or not (parsed.scheme == "https" or (parsed.scheme == "http" and _is_loopback(parsed.host))):
         raise ConfigError(
             "insecure-url", f"The coordinator's address must be https://HOST, not {url}. Plain HTTP is for loopback."
@@ -91,8 +101,7 @@ def trusted_roots(ca_file: Path | None) -> ssl.SSLContext:
 
 
 def _manager(address: Url, ca_file: Path | None) -> urllib3.PoolManager:
-    # The time allowed for connecting also bounds the sending of a body.
-    timeout = urllib3.Timeout(connect=30, read=MAX_WAIT + 10)
+    timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=MAX_WAIT + 10)
     settings: dict[str, Any] = {"timeout": timeout, "retries": urllib3.Retry(False), "maxsize": _KEPT_CONNECTIONS}
     if address.scheme == "http":  # a proxy would carry it off this machine
         return urllib3.PoolManager(**settings)
@@ -101,10 +110,20 @@ def _manager(address: Url, ca_file: Path | None) -> urllib3.PoolManager:
         return urllib3.PoolManager(**settings)
     try:
         proxy = parse_url(named if "://" in named else f"http://{named}")
-        login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
+        if not proxy.host:
+            raise LocationValueError
+        # urllib3 encodes the login as Latin-1, so this gives it the very bytes.
+        login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth, "latin-1"))
         return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=login, **settings)
     except LocationValueError:
         raise ConfigError("bad-proxy", "HTTPS_PROXY must be http://[USER:PASSWORD@]HOST:PORT, or https://.") from None
+
+
+def _first_cause(error: BaseException) -> str:
+    """urllib3's own words hold memory addresses, with which one lasting fault would be logged at every try."""
+    if isinstance(error, HTTPError) and (cause := error.__cause__ or error.__context__):
+        return f"the proxy: {_first_cause(cause)}" if isinstance(error, ProxyError) else _first_cause(cause)
+    return str(error)
 
 
 def _is_loopback(host: str) -> bool:

@@ -115,6 +115,21 @@ def test_waiting_ends_at_the_timeout():
         fedsem.Client(f"http://127.0.0.1:{port}", "token").result("j", timeout=0)
 
 
+def test_a_coordinator_that_has_only_said_to_wait_gets_time_to_restart(monkeypatch):
+    monkeypatch.setattr("fedsem.connection.FIRST_PATIENCE", 0)
+    held = asdict(problem_of(fedsem.FederationError("job-not-finished", "Wait.", "held")))
+    with scripted([(409, held), None, (200, {"converged": True})]) as (port, _):
+        assert fedsem.Client(f"http://127.0.0.1:{port}", "token").result("j").converged
+
+
+def test_a_closed_client_says_so():
+    with scripted([(200, {"jobs": []})]) as (port, _):
+        with fedsem.Client(f"http://127.0.0.1:{port}", "token", patience=0.1) as client:
+            client.jobs()
+        with pytest.raises(fedsem.ConfigError, match="closed"):
+            client.jobs()
+
+
 def test_a_silent_address_is_named():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -2,9 +2,11 @@
 
 import base64
 import contextlib
+import re
 import socket
 import ssl
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
@@ -14,12 +16,15 @@ from cryptography import x509
 from estimation.errors import ConfigError, FederationError
 from fedsem.certificates import issue
 from party_node.hub import Hub
-from protocol.transport import PEERS, Peers
+from protocol.transport import PEERS, Peer, Peers
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
+        length = int(self.headers["Content-Length"])
+        for start in range(0, length, 2**20):
+            self.rfile.read(min(2**20, length - start))
+            time.sleep(0.05 * bool(start))
         self.server.seen.append(self.requestline)
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
         self.send_header("Content-Length", len(body := msgspec.msgpack.encode(Peers(()))))
@@ -92,8 +97,35 @@ def test_https_goes_through_the_proxy_and_plain_http_never_does(serve, tmp_path,
     assert len(secure.seen) == 2
 
 
-def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, monkeypatch):
-    monkeypatch.setenv("HTTPS_PROXY", "socks5://site:secret@127.0.0.1:1")
+@pytest.mark.parametrize("written", ["pä€", "p%C3%A4%E2%82%AC"])
+def test_a_proxys_password_is_sent_as_utf8(serve, tmp_path, monkeypatch, written):
+    secure, proxy = serve(secure=True), serve()
+    monkeypatch.setenv("HTTPS_PROXY", f"http://site:{written}@127.0.0.1:{proxy.server_port}")
+    ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
+    assert proxy.seen[0][1] == "Basic " + base64.b64encode("site:pä€".encode()).decode()
+
+
+@pytest.mark.parametrize("is_proxy", [False, True])
+def test_a_failure_is_told_by_its_first_cause(serve, monkeypatch, is_proxy):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        monkeypatch.setenv("HTTPS_PROXY", address if is_proxy else "")
+        with pytest.raises(FederationError) as raised:
+            ask(f"https://{address}")
+    assert re.search(rf"{address}: {'the proxy: ' * is_proxy}\[Errno \d+\] Connection refused\. ", str(raised.value))
+
+
+@pytest.mark.parametrize("url", ["https://ada:secret@hub", "https://hub/?page=1", "https://hub/#jobs"])
+def test_an_address_with_parts_that_would_be_ignored_is_refused(url):
+    with pytest.raises(ConfigError, match="address") as raised:
+        Hub(url, None)
+    assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("proxy", ["socks5://site:secret@127.0.0.1:1", "http://site:secret@:3128", "http://"])
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, monkeypatch, proxy):
+    monkeypatch.setenv("HTTPS_PROXY", proxy)
     with pytest.raises(ConfigError, match="HTTPS_PROXY") as raised:
         Hub("https://localhost:1", None)
     assert "secret" not in str(raised.value)
@@ -104,6 +136,13 @@ def test_a_redirect_is_not_followed_and_a_path_is_kept(serve):
     with pytest.raises(FederationError, match="307"):
         ask(f"http://127.0.0.1:{server.server_port}/fedsem/")
     assert server.seen == [f"POST /fedsem{PEERS} HTTP/1.1"]
+
+
+def test_a_body_may_take_long_to_send_while_it_keeps_moving(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr("party_node.line._CONNECT_SECONDS", 1)
+    server, large = serve(secure=True), Peers((Peer("north", bytes(40 * 2**20)),))
+    with contextlib.closing(Hub(f"https://localhost:{server.server_port}", tmp_path / "ca.pem")) as hub:
+        assert hub.call(PEERS, large, Peers) == Peers(())
 
 
 def test_only_passing_failures_are_tried_again(serve):
