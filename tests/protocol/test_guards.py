@@ -13,7 +13,7 @@ from protocol.codec import decode, encode
 from protocol.custody import Finding
 from protocol.envelope import seal
 from protocol.identity import COORDINATOR, Identity
-from protocol.messages import Count, Hello, Hellos, Open, Refusal, Segments
+from protocol.messages import Count, Hello, Hellos, Open, Pledge, Refusal, Segments
 from tests.protocol.harness import Network, Permissive, dataset
 from tests.protocol.layouts import factor_data
 
@@ -105,6 +105,14 @@ def test_split_rows_are_never_summed_unmasked():
 def test_holders_given_different_rows_refuse():
     network = rewriting(Segments, lambda found: replace(found, codes=np.append(found.codes[1:], np.uint8(1))))
     assert failure(network).code == "rows-disagree"
+
+
+def test_a_report_without_a_due_seed_is_refused(monkeypatch):
+    monkeypatch.setattr("protocol.fellows.Pledge", lambda holders, tokens, _: Pledge(holders, tokens, None))
+    network = Network(vertical())
+    assert failure(network).code == "protocol-violation"
+    assert "a gave no seed" in network.errors["b"].message
+    assert not network.sent("share")
 
 
 def test_an_extreme_trial_point_is_refused():

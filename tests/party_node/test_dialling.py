@@ -1,0 +1,41 @@
+"""How long a node pauses between tries, under a coordinator that follows a script."""
+
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+
+from estimation.errors import FederationError, RefusedError
+from party_node import node
+from party_node.line import UNREACHABLE
+from protocol.transport import Work
+
+LOST, WELCOME, NO_WORK = FederationError(UNREACHABLE, "No answer."), Mock(), Work((), ())
+OUTAGE = [LOST] * 10
+
+
+@pytest.fixture
+def pauses_after(monkeypatch):
+    def run(answers):
+        slept, attempts = [], Mock()
+        attempts.log.failure = None
+        attempts.stock.current.return_value = Mock(), "digest"
+        attempts.hub.call.side_effect = [*answers, RefusedError("bad-token", "The end.")]
+        monkeypatch.setattr(node, "time", SimpleNamespace(sleep=slept.append))
+        monkeypatch.setattr(node, "head_event", Mock())
+        with pytest.raises(RefusedError):
+            node._Dialler(Mock(), attempts, Mock()).run()
+        return slept
+
+    return run
+
+
+@pytest.mark.parametrize("recovery", [[WELCOME], [WELCOME, NO_WORK]])
+def test_pauses_are_short_again_after_an_outage(pauses_after, recovery):
+    *_, in_outage, afterwards = pauses_after([*OUTAGE, *recovery, LOST])
+    assert 5 <= in_outage <= 10
+    assert afterwards <= 0.05
+
+
+def test_pauses_grow_while_only_polls_fail(pauses_after):
+    assert pauses_after([WELCOME, LOST] * 10)[-1] >= 5
