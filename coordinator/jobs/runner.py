@@ -122,7 +122,7 @@ class Runner:
             message = f"No answer came within {settings.round_seconds:g} s from {silent}. Ask its custodian why."
             self._hub.close(session, FederationError("node-timeout", message))
             return None
-        return min(vanished_at, overdue_at) - now
+        return min(vanished_at - now, overdue_at - now, settings.vanish_seconds)
 
 
 def job_event(live: LiveJob, kind: str, **detail: object) -> Event:

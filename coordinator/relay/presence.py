@@ -18,11 +18,12 @@ class Presence:
         self._settings, self._started = settings, started
         self._polls = 0
         self._heard: float | None = None
-        self._hung_up = False
+        self._hung_up = self._has_polled = False
 
     @property
     def online(self) -> bool:
-        between_polls = not self._hung_up and self._heard is not None and self.offline_at > time.monotonic()
+        is_recent = self._heard is not None and self._heard + self._settings.offline_seconds > time.monotonic()
+        between_polls = is_recent and not self._hung_up
         return self.boot is not None and (self._polls > 0 or between_polls)
 
     @property
@@ -53,6 +54,7 @@ class Presence:
     def polling(self) -> Iterator[None]:
         """Left by an exception if the node hangs up."""
         self._polls += 1
+        self._has_polled = True
         self.hear()
         self.changed.notify()
         answered = False
@@ -65,6 +67,9 @@ class Presence:
             self.hear()
 
     def _silent_for(self, seconds: float) -> float:
+        """A node has its time to reconnect until it first polls, since the answer to its greeting may be lost."""
+        to_reconnect = self._started + self._settings.reconnect_seconds
         if self._heard is None:
-            return self._started + self._settings.reconnect_seconds
-        return (time.monotonic() if self._polls else self._heard) + seconds
+            return to_reconnect
+        deadline = (time.monotonic() if self._polls else self._heard) + seconds
+        return deadline if self._has_polled else max(deadline, to_reconnect)

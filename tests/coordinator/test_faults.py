@@ -52,6 +52,15 @@ def test_a_call_about_an_old_attempt_does_not_cut_short_the_time_to_reconnect(tm
                 assert researcher.result(job)["converged"]
 
 
+def test_a_lost_welcome_does_not_cut_short_the_time_to_reconnect(tmp_path):
+    with Server(tmp_path / "home", offline_seconds=0.3, vanish_seconds=1) as server:
+        researcher, site = server.researcher("*"), server.site()
+        job = researcher.submit(site)
+        time.sleep(1.5)  # the node, which had no answer to its greeting, pauses before it tries again
+        with site:
+            assert researcher.result(job)["converged"]
+
+
 def test_a_lost_database_connection_is_made_again(tmp_path, postgres_url):
     engine = sqlalchemy.create_engine(postgres_url, poolclass=sqlalchemy.NullPool)
     with Server(tmp_path / "home", postgres_url) as server, server.site() as site, engine.connect() as connection:

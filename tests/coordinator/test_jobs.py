@@ -82,6 +82,7 @@ def test_text_that_no_database_can_store_does_no_harm(server, text):
 
 def test_an_offline_node_ends_the_job_by_name(server):
     researcher, absent = server.researcher("*"), server.site()
+    absent.poll()
     time.sleep(0.6)
     with server.site() as present:
         job = researcher.submit(present, absent)
