@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from coordinator.settings import Settings
-from estimation.errors import ConfigError
+from estimation.errors import ConfigError, newer_format
 from protocol.identity import COORDINATOR, Identity
 
 FORMAT = 1
@@ -96,9 +96,7 @@ def stated_settings(folder: Path) -> dict[str, object]:
     except (OSError, ValueError) as error:
         raise ConfigError("bad-setting", f"{folder / SETTINGS} cannot be read: {error}") from None
     if (found := stated.pop("format", FORMAT)) != FORMAT:
-        raise ConfigError(
-            "newer-format", f"{folder / SETTINGS} has format {found}, and this fedsem reads {FORMAT}. Upgrade fedsem."
-        )
+        raise newer_format(folder / SETTINGS, found, FORMAT)
     return stated
 
 

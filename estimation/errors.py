@@ -42,3 +42,10 @@ class ConfigError(FedsemError):
 
 
 ERROR_TYPES: dict[str, type[FedsemError]] = {kind.__name__: kind for kind in FedsemError.__subclasses__()}
+
+
+def newer_format(what: object, found: object, known: object) -> ConfigError:
+    """For anything stored whose stamp this release does not know."""
+    return ConfigError(
+        "newer-format", f"{what} has format {found}, but this fedsem reads format {known}. Upgrade fedsem."
+    )

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 from pydantic_core import ErrorDetails
 
-from estimation.errors import ConfigError, DataError
+from estimation.errors import ConfigError, DataError, newer_format
 from party_node import sources
 from party_node.policy import Rules
 from protocol import transport
@@ -187,9 +187,7 @@ def read_document(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise ConfigError("bad-configuration", f"{path} cannot be read as TOML: {error}") from None
     if isinstance(found := document.get("format"), int) and found > FORMAT:
-        raise ConfigError(
-            "newer-format", f"{path} has format {found}, but this fedsem reads format {FORMAT}. Upgrade fedsem."
-        )
+        raise newer_format(path, found, FORMAT)
     return document
 
 

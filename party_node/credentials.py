@@ -4,7 +4,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Struct
 
-from estimation.errors import ConfigError
+from estimation.errors import ConfigError, newer_format
 from party_node.home import Home, require_private, write_private
 from protocol.identity import Identity
 from protocol.transport import Enrolled, Key
@@ -61,9 +61,7 @@ def load_credentials(home: Home) -> Credentials:
     try:
         content = path.read_bytes()
         if (found := msgspec.json.decode(content, type=_Stamp).format) > FORMAT:
-            raise ConfigError(
-                "newer-format", f"{path} has format {found}, but this fedsem reads format {FORMAT}. Upgrade fedsem."
-            )
+            raise newer_format(path, found, FORMAT)
         return msgspec.json.decode(content, type=Credentials)
     except (OSError, ValueError, msgspec.DecodeError):
         raise ConfigError(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from estimation.errors import ConfigError
+from estimation.errors import ConfigError, newer_format
 
 _LOCK_SECONDS = 600
 
@@ -32,8 +32,7 @@ class SqliteFile:
         with self.transaction(durable=True) as db:
             (found,) = db.execute("PRAGMA user_version").fetchone()
             if found > format:
-                message = f"The {role} {path} has format {found}, but this fedsem reads format {format}."
-                raise ConfigError("newer-format", f"{message} Upgrade fedsem.")
+                raise newer_format(f"The {role} {path}", found, format)
             if not found:
                 for statement in (*schema, f"PRAGMA user_version = {format}"):
                     db.execute(statement)

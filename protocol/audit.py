@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from estimation.errors import ConfigError, DataError
+from estimation.errors import DataError, newer_format
 from protocol.envelope import Envelope
 from protocol.identity import COORDINATOR, Identity, is_signed
 
@@ -157,9 +157,7 @@ def read_export(file: IO[bytes]) -> tuple[Heading, Iterator[Entry]]:
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise DataError("not-an-export", "This is not an audit log exported as JSON Lines.") from None
     if heading.version > FORMAT:
-        raise ConfigError(
-            "newer-format", f"The export has format {heading.version}, and this fedsem reads {FORMAT}. Upgrade fedsem."
-        )
+        raise newer_format("The export", heading.version, FORMAT)
     return heading, map(_read_entry, file)
 
 

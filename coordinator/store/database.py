@@ -12,7 +12,7 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from estimation.errors import ConfigError
+from estimation.errors import ConfigError, newer_format
 
 _LOCK_NUMBER = int.from_bytes(b"fedsem")
 _NOTICING_LOSS = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
@@ -93,9 +93,7 @@ def check_revision(connection: sa.Connection) -> None:
     found = MigrationContext.configure(connection).get_current_revision()
     known = [script.revision for script in ScriptDirectory.from_config(_alembic_config()).walk_revisions()]
     if found is not None and found not in known:
-        raise ConfigError(
-            "newer-format", f"The database has format {found}, and this fedsem reads up to {known[0]}. Upgrade fedsem."
-        )
+        raise newer_format("The database", found, known[0])
 
 
 def _alembic_config() -> Config:
