@@ -16,8 +16,9 @@ from party_node.policy.leverage import high_leverage
 from party_node.policy.overlap import Overlap
 from party_node.policy.rare_values import near_constant
 from party_node.policy.settings import Rules
-from party_node.policy.wording import counted, listed
+from party_node.policy.wording import listed
 from protocol.custody import Finding, Release
+from reporting.wording import counted
 
 _Case = TypeVar("_Case")
 

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 from protocol.custody import Release
 from protocol.job import Job
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+from reporting.wording import counted
 
 
 def listed(names: Sequence[str]) -> str:
