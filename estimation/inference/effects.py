@@ -25,8 +25,9 @@ _KINDS: tuple[Literal["direct", "indirect", "total"], ...] = ("direct", "indirec
 
 def drawn_quantities(table: ParameterTable, options: Options) -> int:
     """How many values one Monte Carlo draw has. Refuses a model with too many effects or paths."""
-    count = len(table.definitions) + len(_drawn_rows(table, options))
-    for routes in _wanted_routes(table, options):
+    wanted = _wanted_routes(table, options)
+    count = len(table.definitions) + len(_drawn_rows(table, wanted))
+    for routes in wanted:
         count += (3 * len(routes.pairs[0]) if options.effects else 0) + (len(routes.chains) if options.paths else 0)
     return count
 
@@ -35,9 +36,9 @@ def _wanted_routes(table: ParameterTable, options: Options) -> list[Routes]:
     return [Routes.of(table, block) for block in range(len(table.blocks)) if options.effects or options.paths]
 
 
-def _drawn_rows(table: ParameterTable, options: Options) -> list[int]:
+def _drawn_rows(table: ParameterTable, wanted: list[Routes]) -> list[int]:
     rows = {table.labels[name] for name in table.closure(table.definitions) & table.labels.keys()}
-    return sorted(rows.union(*(routes.edge[routes.edge >= 0].tolist() for routes in _wanted_routes(table, options))))
+    return sorted(rows.union(*(routes.edge[routes.edge >= 0].tolist() for routes in wanted)))
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Derived:
     estimates: Estimates
     uncertainty: Uncertainty
     options: Options
+
+    @cached_property
+    def routes(self) -> list[Routes]:
+        """Each block's, if effects or paths are wanted."""
+        return _wanted_routes(self.estimates.height.structure.table, self.options)
 
     def definitions(self) -> list[Estimate]:
         table, draws = self.estimates.height.structure.table, None
@@ -113,7 +119,7 @@ class Derived:
     @cached_property
     def _drawn(self) -> dict[int, Floats]:
         """By row, from the estimates' normal distribution. One set serves all, so equal quantities agree."""
-        raw, rows = self.estimates.rows, _drawn_rows(self.estimates.height.structure.table, self.options)
+        raw, rows = self.estimates.rows, _drawn_rows(self.estimates.height.structure.table, self.routes)
         jacobian = raw.jacobian[rows]
         correlation, factor = equilibrate(jacobian @ self.uncertainty.covariance @ jacobian.T)
         roots, axes = np.linalg.eigh(correlation)

@@ -19,7 +19,6 @@ from estimation.inference.modification import modification_indices
 from estimation.inference.moments import BlockMoments, fitted_matrices
 from estimation.inference.notices import about_clusters, about_data, about_fit, rows_dropped
 from estimation.inference.numbers import number
-from estimation.model.routes import Routes
 from estimation.model.table import ParameterTable
 from estimation.options import Options
 from estimation.result import Constraint, DataSummary, GroupSummary, Matrix, Method, Notice, Parameter, Result
@@ -36,7 +35,7 @@ class Outcome:
 
     def result(self, text: str, notices: list[Notice]) -> Result:
         model, setting, options = self.model, self.setting, self.options
-        routes = [Routes.of(self._table, each) for each in range(len(self._blocks)) if options.effects or options.paths]
+        routes = self._derived.routes
         return {
             "converged": model.fit.converged,
             "warnings": [
