@@ -65,6 +65,7 @@ class Accounts:
 
     def __init__(self, journal: Journal, connection: sa.Connection) -> None:
         self.console_secret = new_secret("console")
+        self._console_hash = secret_hash(self.console_secret)
         self._journal = journal
         self._tokens = {row.hash: Token(*row[:-1]) for row in connection.execute(tokens.select())}
         self._grants = {Grant(*row) for row in connection.execute(grants.select())}
@@ -72,7 +73,7 @@ class Accounts:
     def identify(self, hashed: str) -> Caller | None:
         token = self._tokens.get(hashed)
         if token is None:
-            return CONSOLE if hashed == secret_hash(self.console_secret) else None
+            return CONSOLE if hashed == self._console_hash else None
         if token.revoked or (token.expires and token.expires <= timestamp()):
             return None
         return Caller(token.name, token.role)

@@ -45,13 +45,12 @@ class LiveJob:
         """Wait until it finishes or is newly held; or, given the version last `seen`, until anything changes."""
         was_held = self.status.state == "held"
 
-        def has_stopped() -> bool:
+        def has_news() -> bool:
+            if seen is not None:
+                return self.status.version != seen
             return bool(self.status.finished) or (self.status.state == "held" and not was_held)
 
-        if seen is not None:
-            await self.changed.wait(lambda: self.status.version != seen, seconds)
-        else:
-            await self.changed.wait(has_stopped, seconds)
+        await self.changed.wait(has_news, seconds)
         return self.status
 
 
