@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from scipy import special
 
 from estimation.arrays import Floats
@@ -13,7 +14,7 @@ from estimation.errors import ModelError
 Number = Floats | float
 
 
-class Position(NamedTuple):
+class Position(Struct, frozen=True, order=True):
     line: int
     column: int
 
@@ -24,7 +25,7 @@ class Position(NamedTuple):
         return f"Line {self.line}, column {self.column}"
 
 
-class Node(NamedTuple):
+class Node(Struct, frozen=True):
     """A `number`, `name` or quoted `text`, or a `call` of an operator or function on `arguments`."""
 
     kind: str
@@ -33,8 +34,9 @@ class Node(NamedTuple):
     arguments: tuple["Node", ...] = ()
     depth: int = 0
 
-    def calls(self, function: str) -> bool:
-        return self.kind == "call" and self.text == function
+    def parts(self, function: str) -> tuple["Node", ...]:
+        """The arguments if this is a call of the function, and otherwise the node alone."""
+        return self.arguments if self.text == function and self.kind == "call" else (self,)
 
     def walk(self) -> Iterator["Node"]:
         yield self

@@ -1,29 +1,35 @@
 """The grammar. Both sides of every statement are read as arithmetic; `statements` gives them their meaning."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+from operator import attrgetter, itemgetter
+from typing import Any
 
-from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
-from lark.lark import PostLex
+from lark import Lark, Transformer, UnexpectedToken
+from msgspec import Struct
 
 from estimation.limits import MAX_CHARACTERS, MAX_NESTING, require_at_most
 from estimation.syntax.expressions import Node, Position
 
+# Where `factor` is ambiguous the parser shifts, so a power binds tighter than a sign, and groups to the right.
 _GRAMMAR = r"""
-start: (_line? _END)* _line?
-_line: relation | header
-header: HEADER
-relation: sum OPERATOR sum
+lines: -> no_lines
+     | lines _END -> blank
+     | lines HEADER _END -> header
+     | lines sum OPERATOR sum _END -> relation
 
-?sum: product ((PLUS | MINUS) product)*
-?product: signed ((TIMES | OVER | QUERY) signed)*
-?signed: atom | atom POWER signed -> power | (PLUS | MINUS) signed -> sign
-?atom: NAME -> name
-     | NUMBER -> number
-     | TEXT -> text
-     | NAME _OPEN sum (_COMMA sum)* _CLOSE -> call
-     | _OPEN sum _CLOSE
+sum: product -> alone
+   | product (PLUS | MINUS) product ((PLUS | MINUS) product)*
+product: factor -> alone
+       | factor (TIMES | OVER | QUERY) factor ((TIMES | OVER | QUERY) factor)*
+factor: NAME -> name
+      | NUMBER -> number
+      | TEXT -> text
+      | NAME _OPEN sum (_COMMA sum)* _CLOSE -> call
+      | _OPEN sum _CLOSE -> alone
+      | factor POWER factor -> power
+      | (PLUS | MINUS) factor -> sign
 
 HEADER.3: /(?<![^\n;])[ \t]*(level|group)[ \t]*:(?!=)[ \t]*[^\s;#!][^\n;#!~]*(?![^\n;#!])/
 NUMBER.2: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?(?![\w.])/
@@ -40,21 +46,23 @@ _OPEN: "("
 _CLOSE: ")"
 _COMMA: ","
 _END: /[\n;]/
-%ignore /[^\S\n]+|[#!][^\n]*|\ufeff/
+BLANK: /[^\S\n]+|[#!][^\n]*|\ufeff/
+%ignore BLANK
 """
 
 _INFIX = {"OPERATOR", "PLUS", "TIMES", "OVER", "QUERY", "POWER", "_COMMA"}
 _EXPECTS_MORE = _INFIX | {"MINUS", "_OPEN"}
 _CARRIES_ON = _INFIX | {"_CLOSE"}
+_DEPTH = attrgetter("depth")
 
 
-class Header(NamedTuple):
+class Header(Struct, frozen=True):
     kind: str
     name: str
     position: Position
 
 
-class Relation(NamedTuple):
+class Relation(Struct, frozen=True):
     left: Node
     operator: str
     right: Node
@@ -62,103 +70,126 @@ class Relation(NamedTuple):
     """The operator's."""
 
 
+class _Token(Struct, frozen=True):
+    type: str
+    text: str
+    position: Position
+
+
 def read_lines(text: str) -> list[Header | Relation]:
     require_at_most(len(text), MAX_CHARACTERS, "characters of model text")
+    feed: Any = _parser().parse_interactive("").feed_token
     try:
-        lines: list[Header | Relation] = _parser().parse(text)  # type: ignore[assignment]
-    except UnexpectedCharacters as error:
-        raise Position(error.line, error.column).error("syntax", f"unexpected character {error.char!r}.") from None
-    except UnexpectedToken as error:
-        raise _position(error.token).error("syntax", _explain(error)) from None
+        for token in _tokens(text):
+            feed(token)
+    except UnexpectedToken:
+        raise token.position.error("syntax", _explain(token)) from None
+    lines: list[Header | Relation] = feed(_Token("$END", "", token.position))
     return lines
 
 
-def _explain(error: UnexpectedToken) -> str:
-    if error.token.type in ("$END", "_END"):
+def _explain(token: _Token) -> str:
+    if token.type == "_END":
         return "the statement is incomplete. It needs two sides, an operator such as ~ or =~, and closed brackets."
-    if error.token.type == "NAME":
-        return f"unexpected {error.token.value!r:.60}. Join terms with +; a name cannot contain spaces."
-    return f"unexpected {error.token.value.strip()!r:.60}."
+    if token.type == "NAME":
+        return f"unexpected {token.text!r:.60}. Join terms with +; a name cannot contain spaces."
+    return f"unexpected {token.text.strip()!r:.60}."
 
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", postlex=_JoinLines(), transformer=_Build())
+    return Lark(_GRAMMAR, start="lines", parser="lalr", lexer="basic", transformer=_Build())
 
 
-class _JoinLines(PostLex):
-    """Drops the line breaks inside a statement: those after or before an operator."""
-
-    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
-        previous, pending = "", None
-        for token in stream:
-            if token.value == "\n":
-                pending = pending or token
-                continue
-            if pending and previous not in _EXPECTS_MORE and token.type not in _CARRIES_ON:
-                yield pending
-            previous, pending = token.type, None
-            yield token
+@cache
+def _terminals() -> re.Pattern[str]:
+    """Any of the grammar's terminals, as a group of its name, or else one stray character."""
+    ranked = sorted(_parser().terminals, key=attrgetter("priority"), reverse=True)
+    return re.compile("".join(f"(?P<{each.name}>{each.pattern.to_regexp()})|" for each in ranked) + ".")
 
 
-def _position(token: Token) -> Position:
-    return Position(token.line or 1, token.column or 1)
+def _tokens(text: str) -> Iterator[_Token]:
+    """Without the line breaks inside a statement, which are those after or before an operator. The last is an _END."""
+    line, line_break, pending = 1, -1, None
+    previous = _Token("_END", "", Position(1, 1))
+    for match in _terminals().finditer(text):
+        kind = match.lastgroup
+        if kind == "BLANK":
+            continue
+        position = Position(line, match.start() - line_break)
+        if kind is None:
+            raise position.error("syntax", f"unexpected character {match[0]!r}.")
+        token = _Token(kind, match[0], position)
+        if token.text == "\n":
+            line, line_break, pending = line + 1, match.start(), pending or token
+            continue
+        if pending and previous.type not in _EXPECTS_MORE and kind not in _CARRIES_ON:
+            yield pending
+        previous, pending = token, None
+        yield token
+    yield _Token("_END", "", previous.position)
 
 
 def _call(function: str, position: Position, *arguments: Node) -> Node:
-    depth = 1 + max(argument.depth for argument in arguments)
+    depth = 1 + max(map(_DEPTH, arguments))
     require_at_most(depth, MAX_NESTING, "levels of nesting in an expression")
     return Node("call", function, position, arguments, depth)
 
 
-def _chained(function: str, parts: list[Node | Token]) -> Node:
+def _chained(function: str, parts: list[Any]) -> Node:
     """a − b as the sum of a and −b, and a / b as the product of a and 1/b, so that long chains stay flat."""
-    terms: list[Node] = []
-    operator = ""
-    for part in parts:
-        if isinstance(part, Token):
-            operator = part.value
-        elif operator == "?":
-            terms[-1:] = _call("start", terms[-1].position, terms[-1]), part
-        else:
-            terms.append(_call(operator, part.position, part) if operator in ("-", "/") else part)
+    terms: list[Node] = parts[:1]
+    for index in range(1, len(parts), 2):
+        operator, part = parts[index].text, parts[index + 1]
+        if operator == "?":
+            terms[-1] = _call("start", terms[-1].position, terms[-1])
+        terms.append(_call(operator, part.position, part) if operator in ("-", "/") else part)
     return _call(function, terms[0].position, *terms)
 
 
-class _Build(Transformer[Token, list[Header | Relation]]):
-    def start(self, lines: list[Header | Relation]) -> list[Header | Relation]:
+_Lines = list[Header | Relation]
+
+
+class _Build(Transformer[_Token, _Lines]):
+    alone = blank = itemgetter(0)
+
+    def no_lines(self, parts: tuple[()]) -> _Lines:
+        return []
+
+    def header(self, parts: tuple[_Lines, _Token]) -> _Lines:
+        lines, token = parts
+        kind, name = token.text.split(":", 1)
+        lines.append(Header(kind.strip(), name.strip().strip("\"'"), token.position))
         return lines
 
-    def header(self, parts: tuple[Token]) -> Header:
-        kind, name = parts[0].split(":", 1)
-        return Header(kind.strip(), name.strip().strip("\"'"), _position(parts[0]))
+    def relation(self, parts: tuple[_Lines, Node, _Token, Node]) -> _Lines:
+        lines, left, operator, right = parts
+        lines.append(Relation(left, "".join(operator.text.split()), right, operator.position))
+        return lines
 
-    def relation(self, parts: tuple[Node, Token, Node]) -> Relation:
-        return Relation(parts[0], "".join(parts[1].split()), parts[2], _position(parts[1]))
-
-    def sum(self, parts: list[Node | Token]) -> Node:
+    def sum(self, parts: list[Node | _Token]) -> Node:
         return _chained("+", parts)
 
-    def product(self, parts: list[Node | Token]) -> Node:
+    def product(self, parts: list[Node | _Token]) -> Node:
         return _chained("*", parts)
 
-    def power(self, parts: tuple[Node, Token, Node]) -> Node:
+    def power(self, parts: tuple[Node, _Token, Node]) -> Node:
         return _call("^", parts[0].position, parts[0], parts[2])
 
-    def sign(self, parts: tuple[Token, Node]) -> Node:
-        return _call("-", _position(parts[0]), parts[1]) if parts[0] == "-" else parts[1]
+    def sign(self, parts: tuple[_Token, Node]) -> Node:
+        return _call("-", parts[0].position, parts[1]) if parts[0].text == "-" else parts[1]
 
-    def call(self, parts: tuple[Token, *tuple[Node, ...]]) -> Node:
-        return _call(parts[0].value, _position(parts[0]), *parts[1:])
+    def call(self, parts: tuple[_Token, *tuple[Node, ...]]) -> Node:
+        return _call(parts[0].text, parts[0].position, *parts[1:])
 
-    def name(self, parts: tuple[Token]) -> Node:
-        return Node("name", "".join(parts[0].split()), _position(parts[0]))
+    def name(self, parts: tuple[_Token]) -> Node:
+        return Node("name", "".join(parts[0].text.split()), parts[0].position)
 
-    def number(self, parts: tuple[Token]) -> Node:
-        return Node("number", parts[0].value, _position(parts[0]))
+    def number(self, parts: tuple[_Token]) -> Node:
+        return Node("number", parts[0].text, parts[0].position)
 
-    def text(self, parts: tuple[Token]) -> Node:
-        return Node("text", parts[0][1:-1], _position(parts[0]))
+    def text(self, parts: tuple[_Token]) -> Node:
+        return Node("text", parts[0].text[1:-1], parts[0].position)
 
 
 def spell(node: Node, inside: str = "") -> str:

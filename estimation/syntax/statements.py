@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from estimation.errors import ModelError, UnsupportedError
 from estimation.limits import MAX_EXPRESSIONS, MAX_PARAMETERS, require_at_most
 from estimation.syntax.expressions import Node, Position, evaluate, validate
@@ -18,7 +20,7 @@ _FORMULAS: dict[str, TermOperator] = {"=~": "=~", "~": "~", "~~": "~~"}
 _UNSUPPORTED = {"|": "Thresholds of ordinal variables", "~*~": "Scaling factors", "<~": "Composites"}
 
 
-class Modifier(NamedTuple):
+class Modifier(Struct, frozen=True):
     """A `value` (NaN frees), `label`, `start`, `lower` or `upper`: one setting for all groups, or one for each."""
 
     kind: str
@@ -26,7 +28,7 @@ class Modifier(NamedTuple):
     position: Position
 
 
-class Term(NamedTuple):
+class Term(Struct, frozen=True):
     lhs: str
     op: TermOperator
     rhs: str
@@ -114,22 +116,18 @@ def _add_expression(found: Statements, line: Relation) -> None:
 
 def _add_formula(section: Section, line: Relation) -> None:
     op = _FORMULAS[line.operator]
-    for left in _parts(line.left, "+"):
+    for left in line.left.parts("+"):
         if left.kind != "name":
             raise left.position.error("syntax", f"the left side of {op} takes only variable names, joined by +.")
         if op == "=~":
             section.latent[left.text] = None
-        for right in _parts(line.right, "+"):
-            if not (op == "=~" and right.kind == "number" and float(right.text) == 0):
-                _add_term(section, _term(left.text, op, right))
-
-
-def _parts(node: Node, operator: str) -> tuple[Node, ...]:
-    return node.arguments if node.calls(operator) else (node,)
+        for right in line.right.parts("+"):
+            if not (right.kind == "number" and op == "=~" and float(right.text) == 0):
+                _add_term(section.terms, _term(left.text, op, right))
 
 
 def _term(lhs: str, op: TermOperator, node: Node) -> Term:
-    *factors, target = _parts(node, "*")
+    *factors, target = node.parts("*")
     modifiers = tuple(map(_modifier, factors))
     if op == "~" and target.kind == "number" and float(target.text) in (0, 1):
         zero = (Modifier("value", (0.0,), target.position),) if float(target.text) == 0 else ()
@@ -141,29 +139,34 @@ def _term(lhs: str, op: TermOperator, node: Node) -> Term:
     return Term(lhs, op, target.text, modifiers, node.position)
 
 
-def _add_term(section: Section, term: Term) -> None:
-    """A term may be repeated to give it several modifiers, as long as they agree."""
+def _add_term(terms: dict[Key, Term], term: Term) -> None:
     key = key_of(term.lhs, term.op, term.rhs)
-    if earlier := section.terms.get(key):
-        term = earlier._replace(modifiers=earlier.modifiers + term.modifiers)
+    if key in terms:
+        terms[key] = _merged(terms[key], terms[key].modifiers + term.modifiers)
+    else:
+        terms[key] = _merged(term, term.modifiers) if term.modifiers[1:] else term
+        require_at_most(len(terms), MAX_PARAMETERS, "parameters")
+
+
+def _merged(term: Term, modifiers: tuple[Modifier, ...]) -> Term:
+    """A term may be repeated to give it several modifiers, as long as they agree."""
     merged: dict[str, Modifier] = {}
-    for modifier in term.modifiers:
+    for modifier in modifiers:
         if merged.setdefault(modifier.kind, modifier).settings != modifier.settings:
             name = f"{term.lhs} {term.op} {term.rhs}".strip()
             raise modifier.position.error("conflicting-modifiers", f"{name} is given a second {modifier.kind}.")
-    section.terms[key] = term._replace(modifiers=tuple(merged.values()))
-    require_at_most(len(section.terms), MAX_PARAMETERS, "parameters")
+    return Term(term.lhs, term.op, term.rhs, tuple(merged.values()), term.position)
 
 
 def _modifier(node: Node) -> Modifier:
     if node.kind == "call" and node.text in ("start", "lower", "upper", "label", "equal"):
-        settings = tuple(_setting(each) for argument in node.arguments for each in _parts(argument, "c"))
+        settings = tuple(_setting(each) for argument in node.arguments for each in argument.parts("c"))
         kind = "label" if node.text == "equal" else node.text
         if any(isinstance(setting, str) != (kind == "label") for setting in settings if setting is not math.nan):
             raise node.position.error("syntax", f"{node.text}() takes {'names' if kind == 'label' else 'numbers'}.")
         return Modifier(kind, tuple(None if each is math.nan else each for each in settings), node.position)
-    settings = tuple(map(_setting, _parts(node, "c")))
-    return Modifier("label" if any(isinstance(each, str) for each in settings) else "value", settings, node.position)
+    settings = tuple(map(_setting, node.parts("c")))
+    return Modifier("label" if str in map(type, settings) else "value", settings, node.position)
 
 
 def _setting(node: Node) -> Setting:
@@ -171,7 +174,7 @@ def _setting(node: Node) -> Setting:
         return math.nan if node.text == "NA" else "".join(node.text.split())
     if node.kind == "number":
         value = float(node.text)
-    elif node.calls("/") or node.names:
+    elif node.text == "/" or node.names:
         raise node.position.error(
             "syntax", "a modifier is a label, NA, a number, or arithmetic on numbers in brackets."
         )
