@@ -64,9 +64,9 @@ class Connection:
             return error
         self._has_answered |= response.status not in WORTH_REPEATING
         if response.status < HTTPStatus.MULTIPLE_CHOICES:
-            return response.data
-        problem = read_problem(response.status, response.data)
-        if "Retry-After" in response.headers or response.status in WORTH_REPEATING:
+            return response.body
+        problem = read_problem(response.status, response.body)
+        if response.invites_retry or response.status in WORTH_REPEATING:
             return problem
         raise problem
 

@@ -30,9 +30,9 @@ class Hub:
         if response.status == HTTPStatus.TOO_MANY_REQUESTS or response.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             raise self._line.unreachable(f"HTTP status {response.status}")
         if response.status != HTTPStatus.OK:
-            raise read_problem(response.status, response.data)
+            raise read_problem(response.status, response.body)
         try:
-            return msgspec.msgpack.decode(response.data, type=answer)
+            return msgspec.msgpack.decode(response.body, type=answer)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise self._line.foreign() from None
 

@@ -2,63 +2,72 @@
 
 import ipaddress
 import random
+import re
 import ssl
+import sys
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
-from urllib.request import getproxies, proxy_bypass
+from typing import NamedTuple
 
 import certifi
-import urllib3
-from urllib3.exceptions import ClosedPoolError, HTTPError, LocationValueError, ProxyError
-from urllib3.util import Url, parse_url
+import pycurl
 
-from estimation.errors import ConfigError, FederationError
+from estimation.errors import ConfigError, FederationError, FedsemError
 from protocol.transport import MAX_WAIT
 
 UNREACHABLE = "coordinator-unreachable"
 UNTRUSTED = "untrusted-certificate"
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
-_KEPT_CONNECTIONS = 256
 _CONNECT_SECONDS = 30
-_PIECE_BYTES = 2**18
-"""The time allowed for connecting also bounds each write, so a slow line could not take a large body in one."""
+_SILENT_SECONDS = MAX_WAIT + 10
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    invites_retry: bool
+    """Whether it has a Retry-After."""
 
 
 class Line:
     """Keeps its connections open, and is safe to share between threads.
 
-    A job makes dozens of small calls, and urllib3 takes half the time of httpx over each.
+    It is libcurl's, because a job makes dozens of small calls, over each of which urllib3 takes twice as long.
     """
 
     def __init__(self, url: str, ca_file: Path | None, token: str, media_type: str) -> None:
         self.url = checked_url(url)
-        address = parse_url(self.url)
-        self._prefix = address.path or ""
-        self._headers = {"Content-Type": media_type} | ({"Authorization": f"Bearer {token}"} if token else {})
-        self._pool = _manager(address, ca_file).connection_from_url(self.url)
+        self._roots = trusted_roots(ca_file) if self.url.startswith("https:") else None
+        self._headers = ["Expect:", f"Content-Type: {media_type}", *[f"Authorization: Bearer {token}"] * bool(token)]
+        self._idle: list[pycurl.Curl] = []
+        self._is_closed = False
 
-    def request(
-        self, method: str, route: str, body: bytes | None, headers: Mapping[str, str] | None = None
-    ) -> urllib3.BaseHTTPResponse:
-        """One try, with no redirect followed."""
-        sent, pieces = {**self._headers, **(headers or {})}, None
-        if body is not None:
-            sent["Content-Length"] = str(len(body))
-            pieces = (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))
+    def request(self, method: str, route: str, body: bytes | None, headers: Mapping[str, str] | None = None) -> Reply:
+        """No redirect is followed. The request is repeated only if a kept connection turns out to be dead."""
+        curl = self._take()
+        curl.setopt(pycurl.URL, (self.url + route).encode())
+        curl.setopt(pycurl.HTTPHEADER, self._headers + [f"{name}: {text}" for name, text in (headers or {}).items()])
+        curl.setopt(pycurl.POSTFIELDS, body or b"")
+        curl.setopt(pycurl.HTTPGET if method == "GET" else pycurl.POST, True)
+        curl.setopt(pycurl.CUSTOMREQUEST, method)
+        # A signal's handler runs only while the main thread is in Python, and so only in a callback.
+        curl.setopt(pycurl.NOPROGRESS, threading.current_thread() is not threading.main_thread())
         try:
-            return self._pool.urlopen(method, self._prefix + route, pieces, sent, redirect=False, decode_content=False)
-        except ClosedPoolError:
-            raise ConfigError("closed", f"The connection to {self.url} has been closed. Make a new one.") from None
-        except HTTPError as error:
-            raise self.unreachable(_first_cause(error)) from None
+            content = curl.perform_rb()
+            return Reply(curl.getinfo(pycurl.RESPONSE_CODE), content, curl.getinfo(pycurl.RETRY_AFTER) > 0)
+        except pycurl.error as error:
+            code, cause = error.args
+            if code == pycurl.E_ABORTED_BY_CALLBACK and sys.last_value:  # what a signal's handler raised
+                raise sys.last_value from None
+            raise self._failure(code, cause) from None
+        finally:
+            self._idle.append(curl)
 
-    def unreachable(self, cause: str) -> FederationError:
-        code, advice = UNREACHABLE, "Check the address and HTTPS_PROXY."
-        if "CERTIFICATE_VERIFY_FAILED" in cause:
-            code, advice = UNTRUSTED, "If it has a private CA, give that certificate as the CA file."
+    def unreachable(
+        self, cause: str, code: str = UNREACHABLE, advice: str = "Check the address and HTTPS_PROXY."
+    ) -> FederationError:
         return FederationError(code, f"Cannot reach the coordinator at {self.url}: {cause}. {advice}")
 
     def foreign(self) -> FederationError:
@@ -67,7 +76,25 @@ class Line:
         )
 
     def close(self) -> None:
-        self._pool.close()
+        self._is_closed = True
+        self._idle.clear()
+
+    def _take(self) -> pycurl.Curl:
+        if self._is_closed:
+            raise ConfigError("closed", f"The connection to {self.url} has been closed. Make a new one.")
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _handle(self._roots)
+
+    def _failure(self, code: int, cause: str) -> FedsemError:
+        if cause.startswith("Unsupported proxy"):  # the rest would show its password
+            return ConfigError("bad-proxy", "HTTPS_PROXY must be http://[USER:PASSWORD@]HOST:PORT, or https://.")
+        # Without its timing, or one lasting fault would be logged at every try.
+        cause = re.sub(r" after \d+ (ms|milliseconds)", "", cause)
+        if code == pycurl.E_PEER_FAILED_VERIFICATION:
+            return self.unreachable(cause, UNTRUSTED, "If it has a private CA, give that certificate as the CA file.")
+        return self.unreachable(cause)
 
 
 def pauses() -> Iterator[float]:
@@ -80,54 +107,53 @@ def pauses() -> Iterator[float]:
 
 def checked_url(url: str) -> str:
     try:
-        parsed = parse_url(url)
-    except LocationValueError:
-        parsed = Url()
-    if parsed.auth or parsed.query is not None or parsed.fragment is not None:
+        parsed = pycurl.CurlUrl(url.encode())
+    except (pycurl.error, ValueError):
+        parsed = pycurl.CurlUrl()
+    if set(url) & set("@?#"):
         raise ConfigError("bad-url", "The coordinator's address must be https://HOST, with no login, ? or # in it.")
-    if not parsed.host or not (parsed.scheme == "https" or (parsed.scheme == "http" and _is_loopback(parsed.host))):
+    if not (parsed.scheme == "https" or (parsed.scheme == "http" and _is_loopback(parsed.host))):
         raise ConfigError(
             "insecure-url", f"The coordinator's address must be https://HOST, not {url}. Plain HTTP is for loopback."
         )
     return parsed.url.rstrip("/")
 
 
-def trusted_roots(ca_file: Path | None) -> ssl.SSLContext:
+def trusted_roots(ca_file: Path | None) -> Path:
     """The private CA alone if there is one, and otherwise the public roots."""
     try:
-        return ssl.create_default_context(cafile=ca_file or certifi.where())
+        if ca_file:
+            ssl.create_default_context(cafile=ca_file)
+        return Path(ca_file or certifi.where()).absolute()
     except OSError as error:
         raise ConfigError("bad-ca-file", f"{ca_file} cannot be read as PEM certificates: {error.strerror}.") from None
 
 
-def _manager(address: Url, ca_file: Path | None) -> urllib3.PoolManager:
-    timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=MAX_WAIT + 10)
-    settings: dict[str, Any] = {"timeout": timeout, "retries": urllib3.Retry(False), "maxsize": _KEPT_CONNECTIONS}
-    if address.scheme == "http":  # a proxy would carry it off this machine
-        return urllib3.PoolManager(**settings)
-    settings["ssl_context"] = trusted_roots(ca_file)
-    if not (named := getproxies().get("https")) or proxy_bypass(address.netloc or ""):
-        return urllib3.PoolManager(**settings)
-    try:
-        proxy = parse_url(named if "://" in named else f"http://{named}")
-        if not proxy.host:
-            raise LocationValueError
-        # urllib3 encodes the login as Latin-1, so this gives it the very bytes.
-        login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth, "latin-1"))
-        return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=login, **settings)
-    except LocationValueError:
-        raise ConfigError("bad-proxy", "HTTPS_PROXY must be http://[USER:PASSWORD@]HOST:PORT, or https://.") from None
-
-
-def _first_cause(error: BaseException) -> str:
-    """urllib3's own words hold memory addresses, with which one lasting fault would be logged at every try."""
-    if isinstance(error, HTTPError) and (cause := error.__cause__ or error.__context__):
-        return f"the proxy: {_first_cause(cause)}" if isinstance(error, ProxyError) else _first_cause(cause)
-    return str(error)
+def _handle(roots: Path | None) -> pycurl.Curl:
+    """Without `roots` it is for plain HTTP, which a proxy would carry off this machine."""
+    curl = pycurl.Curl()
+    options = {
+        pycurl.USERAGENT: "fedsem",
+        pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
+        pycurl.NOSIGNAL: True,
+        pycurl.CONNECTTIMEOUT: _CONNECT_SECONDS,
+        pycurl.LOW_SPEED_LIMIT: 1,
+        pycurl.LOW_SPEED_TIME: _SILENT_SECONDS,
+        pycurl.UPLOAD_BUFFERSIZE: 2**19,
+        pycurl.XFERINFOFUNCTION: lambda *_: None,
+    }
+    if roots:
+        options |= dict.fromkeys((pycurl.CAINFO, pycurl.PROXY_CAINFO), bytes(roots))
+        options |= dict.fromkeys((pycurl.CAPATH, pycurl.PROXY_CAPATH), None)
+    else:
+        options[pycurl.PROXY] = ""
+    for option, value in options.items():
+        curl.setopt(option, value)
+    return curl
 
 
 def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
-        return host == "localhost"
+        return host.lower() == "localhost"

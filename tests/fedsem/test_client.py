@@ -27,8 +27,9 @@ def scripted(answers, tls=None):
             asked.append((self.command, self.path.split("?")[0], self.headers["Idempotency-Key"]))
             if scripted_answer := next(remaining):
                 self.send_response(scripted_answer[0])
+                self.send_header("Content-Length", len(body := json.dumps(scripted_answer[1]).encode()))
                 self.end_headers()
-                self.wfile.write(json.dumps(scripted_answer[1]).encode())
+                self.wfile.write(body)
 
         do_GET = do_POST = answer
 

@@ -43,9 +43,9 @@ def test_every_option_is_a_flag(run, name):
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["--help"], {"numpy", "pydantic", "urllib3", "rich"}),
+        (["--help"], {"numpy", "pydantic", "pycurl", "rich"}),
         (["node", "run", "--help"], {"fastapi", "scipy"}),
-        (["fit", "y ~ x", "people.csv"], {"fastapi", "urllib3", "pygraphviz", "jinja2", "sqlalchemy"}),
+        (["fit", "y ~ x", "people.csv"], {"fastapi", "pycurl", "pygraphviz", "jinja2", "sqlalchemy"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(files, arguments, unwanted):

@@ -5,6 +5,8 @@ import contextlib
 import re
 import socket
 import ssl
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -80,14 +82,24 @@ def test_a_certificate_must_come_from_the_ca_and_name_the_host(serve, tmp_path):
     server = serve(secure=True)
     assert ask(f"https://localhost:{server.server_port}", tmp_path / "ca.pem") == Peers(())
     for host, ca_file in (("localhost", None), ("127.0.0.1", tmp_path / "ca.pem")):
-        with pytest.raises(FederationError, match="CERTIFICATE_VERIFY_FAILED"):
+        with pytest.raises(FederationError, match="private CA") as raised:
             ask(f"https://{host}:{server.server_port}", ca_file)
+        assert raised.value.code == "untrusted-certificate"
     assert len(server.seen) == 1
+
+
+def test_a_private_ca_is_the_only_one_that_is_trusted(serve, tmp_path, monkeypatch):
+    server = serve(secure=True)
+    for name in ("SSL_CERT_FILE", "CURL_CA_BUNDLE"):
+        monkeypatch.setenv(name, str(tmp_path / "ca.pem"))
+    (tmp_path / "other.pem").write_bytes(issue([x509.DNSName("localhost")]).authority)
+    with pytest.raises(FederationError, match="private CA"):
+        ask(f"https://localhost:{server.server_port}", tmp_path / "other.pem")
 
 
 def test_https_goes_through_the_proxy_and_plain_http_never_does(serve, tmp_path, monkeypatch):
     secure, plain, proxy = serve(secure=True), serve(), serve()
-    for name in ("HTTPS_PROXY", "HTTP_PROXY"):
+    for name in ("HTTPS_PROXY", "HTTP_PROXY", "http_proxy", "ALL_PROXY"):
         monkeypatch.setenv(name, f"http://site:p%40ss@127.0.0.1:{proxy.server_port}")
     ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
     ask(f"http://127.0.0.1:{plain.server_port}")
@@ -106,14 +118,43 @@ def test_a_proxys_password_is_sent_as_utf8(serve, tmp_path, monkeypatch, written
 
 
 @pytest.mark.parametrize("is_proxy", [False, True])
-def test_a_failure_is_told_by_its_first_cause(serve, monkeypatch, is_proxy):
+def test_a_failure_is_told_by_its_cause_in_words_that_do_not_vary(serve, monkeypatch, is_proxy):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         monkeypatch.setenv("HTTPS_PROXY", address if is_proxy else "")
         with pytest.raises(FederationError) as raised:
             ask(f"https://{address}")
-    assert re.search(rf"{address}: {'the proxy: ' * is_proxy}\[Errno \d+\] Connection refused\. ", str(raised.value))
+    assert "Failed to connect" in str(raised.value)
+    assert ("over proxy" in str(raised.value)) == is_proxy
+    assert not re.search(r"\d ms", str(raised.value))
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_what_a_signals_handler_raises_ends_a_wait(error):
+    script = f"""
+import signal, socket
+from party_node.line import Line
+
+def interrupt(*_):
+    raise {error.__name__}
+
+signal.signal(signal.SIGALRM, interrupt)
+with socket.create_server(("127.0.0.1", 0)) as silent:
+    line = Line(f"http://127.0.0.1:{{silent.getsockname()[1]}}", None, "", "text/plain")
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    try:
+        line.request("GET", "/", None)
+    except {error.__name__}:
+        print("interrupted")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=30) == "interrupted\n"
+
+
+def test_a_server_that_falls_silent_is_given_up(monkeypatch):
+    monkeypatch.setattr("party_node.line._SILENT_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(FederationError, match="too slow"):
+        ask(f"http://127.0.0.1:{silent.getsockname()[1]}")
 
 
 @pytest.mark.parametrize("url", ["https://ada:secret@hub", "https://hub/?page=1", "https://hub/#jobs"])
@@ -123,11 +164,11 @@ def test_an_address_with_parts_that_would_be_ignored_is_refused(url):
     assert "secret" not in str(raised.value)
 
 
-@pytest.mark.parametrize("proxy", ["socks5://site:secret@127.0.0.1:1", "http://site:secret@:3128", "http://"])
+@pytest.mark.parametrize("proxy", ["gopher://site:secret@127.0.0.1:1", "http://site:secret@:3128", "http://"])
 def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, monkeypatch, proxy):
     monkeypatch.setenv("HTTPS_PROXY", proxy)
     with pytest.raises(ConfigError, match="HTTPS_PROXY") as raised:
-        Hub("https://localhost:1", None)
+        ask("https://localhost:1")
     assert "secret" not in str(raised.value)
 
 
@@ -140,6 +181,7 @@ def test_a_redirect_is_not_followed_and_a_path_is_kept(serve):
 
 def test_a_body_may_take_long_to_send_while_it_keeps_moving(serve, tmp_path, monkeypatch):
     monkeypatch.setattr("party_node.line._CONNECT_SECONDS", 1)
+    monkeypatch.setattr("party_node.line._SILENT_SECONDS", 1)
     server, large = serve(secure=True), Peers((Peer("north", bytes(40 * 2**20)),))
     with contextlib.closing(Hub(f"https://localhost:{server.server_port}", tmp_path / "ca.pem")) as hub:
         assert hub.call(PEERS, large, Peers) == Peers(())
