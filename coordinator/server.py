@@ -15,14 +15,12 @@ from threadpoolctl import threadpool_limits
 from uvicorn.loops.auto import auto_loop_factory
 
 from coordinator.api.app import create_app
+from coordinator.api.gate import Gate
 from coordinator.home import CONSOLE, Console, Home, write_secret
-from coordinator.jobs.request import StudyRequest
 from coordinator.service import Service, open_service
 from coordinator.threads import in_thread
-from estimation.data.local import LocalEvidence
-from estimation.data.table import Table
+from coordinator.warm_up import prepare_fitting, prepare_routes
 from estimation.errors import ConfigError
-from estimation.simulate import simulate
 from protocol.transport import MAX_WAIT
 from protocol.warm_up import reuse_memory, warm_up
 
@@ -48,26 +46,21 @@ def serve(home: Home, listener: socket.socket, until_eof: bool, announce: Callab
     reuse_memory()
     threadpool_limits(1)  # jobs run side by side, on small matrices
     sys.setswitchinterval(0.001)  # so that a fit holds up the relay only briefly
-    _fit_once()
+    prepare_fitting()
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
         runner.run(_serve(home, listener, until_eof, announce))
 
 
-def _fit_once() -> None:
-    """Builds the parser and the validators, and loads what else a first job would wait for."""
-    model = "f =~ a + b + c + d"
-    study, drawn = StudyRequest(model=model).study(), simulate(model, 50, seed=1)
-    study.run(LocalEvidence(Table(tuple(drawn.names), drawn.values), study.needs))
-
-
 async def _serve(home: Home, listener: socket.socket, until_eof: bool, announce: Callable[[str], None]) -> None:
     with open_service(home, run_jobs=True) as service:
-        server, url = _Server(service), _url(listener)
+        gate, url = create_app(service), _url(listener)
+        server = _Server(service, gate)
         ends: list[asyncio.Future[object]] = [asyncio.ensure_future(service.journal.broken.wait())]
         ends += [in_thread(_await_eof)] if until_eof else []
         for end in ends:
             end.add_done_callback(server.exit)
         write_secret(home.folder / CONSOLE, msgspec.json.encode(Console(url, service.accounts.console_secret)))
+        await prepare_routes(gate.app)
         warm_up()
         gc.freeze()  # or each full collection walks all that was imported
         logger.info("serving", extra={"url": url, "unfinished_jobs": len(service.jobs.unfinished())})
@@ -82,9 +75,9 @@ async def _serve(home: Home, listener: socket.socket, until_eof: bool, announce:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, gate: Gate) -> None:
         config = uvicorn.Config(
-            create_app(service),
+            gate,
             interface="asgi3",
             lifespan="off",
             ws="none",

@@ -6,7 +6,6 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
 
 from coordinator.api import admin, audit, monitoring, research
 from coordinator.api.description import describe, problem_answers
@@ -19,7 +18,7 @@ from coordinator.service import Service
 from estimation.errors import FedsemError, RefusedError
 
 
-def create_app(service: Service) -> ASGIApp:
+def create_app(service: Service) -> Gate:
     app = FastAPI(
         title="fedsem",
         summary="Structural equation models on data that may not be pooled.",
@@ -34,15 +33,7 @@ def create_app(service: Service) -> ASGIApp:
         app.include_router(routes.router, responses=problem_answers())
     add_pages(app, service)
     app.openapi = cache(partial(describe, app, audit.AuditPage))  # type: ignore[method-assign]
-    _prepare_routes(app)
     return Gate(service, app.state.metrics, app)
-
-
-def _prepare_routes(app: FastAPI) -> None:
-    """FastAPI builds a route's validators when it is first matched. The first job should not wait for that."""
-    for method, path in (("POST", "/v1/jobs"), ("GET", "/v1/jobs/id"), ("GET", "/v1/jobs/id/result")):
-        for route in app.routes:
-            route.matches({"type": "http", "method": method, "path": path})
 
 
 async def _as_refusal(request: Request, error: Exception) -> Response:

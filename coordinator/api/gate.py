@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 class Gate:
     def __init__(self, service: Service, metrics: Metrics, app: ASGIApp) -> None:
-        self._service, self._metrics, self._app = service, metrics, app
+        self._service, self._metrics, self.app = service, metrics, app
         self._node_calls = NodeCalls(service).by_route
         self._rates = Rates()
 
@@ -49,7 +49,7 @@ class Gate:
             if not isinstance(error, FedsemError):
                 logger.exception("request-failed", extra={"path": scope["path"]})
             if not started:
-                request = Request({**scope, "app": self._app})
+                request = Request({**scope, "app": self.app})
                 response = await refuse(request, error if isinstance(error, FedsemError) else internal_error())
                 await response(scope, receive, counted)
 
@@ -63,7 +63,7 @@ class Gate:
         limit = service.settings.exchange_bytes if node and path == EXCHANGE else service.settings.body_bytes
         body = await _read_body(receive, headers, limit)
         if call is None:
-            await self._app(scope, _replaying(body, receive), send)
+            await self.app(scope, _replaying(body, receive), send)
             return
         if node:
             service.nodes.require_active(node)

@@ -43,6 +43,7 @@ class Jobs:
 
     def resume(self, connection: sa.Connection) -> None:
         """Start again whatever the last run of the coordinator left unfinished."""
+        records.prepare(connection)
         for status, request in records.unfinished(connection):
             # No version of the last run may be taken for one of this.
             self._start(LiveJob(replace(status, version=time.time_ns() // 1000), request, None))

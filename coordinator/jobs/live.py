@@ -1,10 +1,8 @@
 """A job that has not finished. Its progress is kept in memory only."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from coordinator.jobs.request import JobRequest
@@ -33,14 +31,6 @@ class LiveJob:
         nodes = [NodeProgress(member.node, "waiting") for member in job.members]
         self.update(state="running", attempt=job.attempt, round=0, purpose="", nodes=nodes)
 
-    def start_round(self, round: int, purpose: str) -> None:
-        nodes = [NodeProgress(progress.node, "working") for progress in self.status.nodes]
-        self.update(round=round, purpose=purpose, nodes=nodes)
-
-    def report(self, news: NodeProgress) -> None:
-        nodes = [news if progress.node == news.node else progress for progress in self.status.nodes]
-        self.update(state="held" if any(progress.state == "held" for progress in nodes) else "running", nodes=nodes)
-
     async def watch(self, seconds: float, seen: int | None) -> JobStatus:
         """Wait until it finishes or is newly held; or, given the version last `seen`, until anything changes."""
         was_held = self.status.state == "held"
@@ -55,33 +45,48 @@ class LiveJob:
 
 
 class ThreadProgress:
-    """The `protocol.progress.Progress` of one attempt, called from its thread. It is passed on in batches."""
+    """The `protocol.progress.Progress` of one attempt, called from its thread. The job catches up now and then."""
 
-    def __init__(self, job: LiveJob, on_hold: Callable[[str, Sequence[str]], object]) -> None:
+    def __init__(self, job: LiveJob, on_hold: Callable[[int, str, Sequence[str]], object]) -> None:
+        """`on_hold` is given the round, the node and the rules."""
         self._job, self._on_hold = job, on_hold
         self._loop = asyncio.get_running_loop()
-        self._changes: deque[Callable[[], object]] = deque()
-        self._is_due = False
+        self._standing = 0, "", {progress.node: progress for progress in job.status.nodes}
+        self._is_due = self._is_closed = False
 
     def started(self, round: int, purpose: str) -> None:
-        self._tell(self._job.start_round, round, purpose)
+        self._standing = round, purpose, {node: NodeProgress(node, "working") for node in self._standing[2]}
+        self._catch_up_soon()
 
     def answered(self, node: str) -> None:
-        self._tell(self._job.report, NodeProgress(node, "answered"))
+        self._standing[2][node] = NodeProgress(node, "answered")
+        self._catch_up_soon()
 
     def held(self, node: str, rules: Sequence[str]) -> None:
-        self._tell(self._job.report, NodeProgress(node, "held", tuple(rules)))
-        self._tell(self._on_hold, node, rules)
-        self._loop.call_soon_threadsafe(self.catch_up)
+        round, _, nodes = self._standing
+        nodes[node] = NodeProgress(node, "held", tuple(rules))
+        self._is_due = True
+        self._loop.call_soon_threadsafe(self._hold, round, node, rules)
 
-    def catch_up(self) -> None:
-        """Call it on the event loop."""
-        self._is_due = False
-        while self._changes and not self._job.ending:
-            self._changes.popleft()()
+    def close(self) -> None:
+        """Call it on the event loop, when the attempt ends."""
+        self._catch_up()
+        self._is_closed = True
 
-    def _tell(self, change: Callable[..., object], *arguments: object) -> None:
-        self._changes.append(partial(change, *arguments))
+    def _catch_up_soon(self) -> None:
         if not self._is_due:
             self._is_due = True
-            self._loop.call_soon_threadsafe(self._loop.call_later, _GATHER_SECONDS, self.catch_up)
+            self._loop.call_soon_threadsafe(self._loop.call_later, _GATHER_SECONDS, self._catch_up)
+
+    def _catch_up(self) -> None:
+        was_due, self._is_due = self._is_due, False
+        if was_due and not (self._is_closed or self._job.ending):
+            round, purpose, by_node = self._standing
+            nodes = list(by_node.values())
+            state = "held" if any(progress.state == "held" for progress in nodes) else "running"
+            self._job.update(state=state, round=round, purpose=purpose, nodes=nodes)
+
+    def _hold(self, round: int, node: str, rules: Sequence[str]) -> None:
+        self._catch_up()
+        if not self._job.ending:
+            self._on_hold(round, node, rules)

@@ -7,23 +7,35 @@ import sqlalchemy as sa
 
 from coordinator.jobs.request import JobRequest
 from coordinator.jobs.status import JobStatus
+from coordinator.store.journal import Change, apply
 from coordinator.store.schema import jobs, results
 
 _statuses = msgspec.json.Decoder(JobStatus)
+_INSERT_JOB, _INSERT_RESULT = jobs.insert(), results.insert()
+_UPDATE_JOB = jobs.update().where(jobs.c.id == sa.bindparam("job"))
+_WITH_KEY = sa.select(jobs.c.id).filter_by(researcher=sa.bindparam("researcher"), idempotency_key=sa.bindparam("key"))
 
 
-def inserted(status: JobStatus, request: JobRequest, key: str | None) -> sa.Executable:
+def inserted(status: JobStatus, request: JobRequest, key: str | None) -> Change:
     fixed = {"id": status.id, "researcher": status.researcher, "submitted": status.submitted, "idempotency_key": key}
-    return jobs.insert().values(**fixed, **_standing(status), request=request.model_dump_json(exclude_unset=True))
+    return _INSERT_JOB, {**fixed, **_standing(status), "request": request.model_dump_json(exclude_unset=True)}
 
 
-def attempted(id: str, attempt: int) -> sa.Executable:
-    return jobs.update().where(jobs.c.id == id).values(attempt=attempt)
+def attempted(id: str, attempt: int) -> Change:
+    return _UPDATE_JOB, {"job": id, "attempt": attempt}
 
 
-def finished(status: JobStatus, result: bytes | None) -> list[sa.Executable]:
-    update = jobs.update().where(jobs.c.id == status.id).values(_standing(status))
-    return [update, results.insert().values(job=status.id, json=result)] if result else [update]
+def finished(status: JobStatus, result: bytes | None) -> list[Change]:
+    update = _UPDATE_JOB, {"job": status.id, **_standing(status)}
+    return [update, (_INSERT_RESULT, {"job": status.id, "json": result})] if result else [update]
+
+
+def prepare(connection: sa.Connection) -> None:
+    """Have a job's statements compiled before the first job comes, by running them and taking them back."""
+    status, request = JobStatus("", "queued", "", "ring", (), ""), JobRequest(model="-", datasets=None, mode="ring")
+    apply(connection, [inserted(status, request, None), attempted("", 1), *finished(status, b"{}")])
+    with_key(connection, "", "")
+    connection.rollback()
 
 
 def unfinished(connection: sa.Connection) -> list[tuple[JobStatus, JobRequest]]:
@@ -48,7 +60,7 @@ def result(connection: sa.Connection, id: str) -> bytes:
 
 
 def with_key(connection: sa.Connection, researcher: str, key: str) -> str | None:
-    return connection.scalar(sa.select(jobs.c.id).filter_by(researcher=researcher, idempotency_key=key))
+    return connection.scalar(_WITH_KEY, {"researcher": researcher, "key": key})
 
 
 def newest(

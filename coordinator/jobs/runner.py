@@ -93,7 +93,7 @@ class Runner:
             result, cut_short = fit.result(), None
             return result
         finally:
-            progress.catch_up()
+            progress.close()
             self._hub.close(session, cut_short)
 
     def _thread_ended(self, live: LiveJob, fit: asyncio.Future[bytes]) -> None:
@@ -101,8 +101,9 @@ class Runner:
         fit.exception()  # nobody else collects that of a cancelled job
         self._slots.release(live)
 
-    def _note_hold(self, live: LiveJob, node: str, rules: Sequence[str]) -> None:
-        self._journal.note([job_event(live, "job-held", node=node, rules=list(rules))])
+    def _note_hold(self, live: LiveJob, round: int, node: str, rules: Sequence[str]) -> None:
+        event = job_event(live, "job-held", node=node, rules=list(rules))
+        self._journal.note([msgspec.structs.replace(event, round=round)])
         self._slots.admit()
 
     def _enforce_deadlines(self, live: LiveJob, session: Session, link: ThreadLink) -> float | None:

@@ -69,9 +69,10 @@ class Session:
             if receiver == COORDINATOR:
                 self.inbox.put(envelope)
                 continue
-            if not self.is_open_to(receiver):
-                self._announce(receiver)
+            is_first = not self.is_open_to(receiver)
             self._mailboxes[receiver].put(envelope)
+            if is_first:
+                self._announce(receiver)
 
     def upload_taken(self, node: str) -> None:
         self._uploads[node] -= 1

@@ -5,7 +5,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Concatenate, ParamSpec, TypeVar
@@ -25,11 +25,19 @@ _P = ParamSpec("_P")
 
 _NOTED_SECONDS = 0.05
 
+Change = sa.Executable | tuple[sa.Executable, Mapping[str, object]]
+"""A statement, perhaps with its parameters apart: one that is built only once runs sooner."""
+
+
+def apply(connection: sa.Connection, changes: Iterable[Change]) -> None:
+    for change in changes:
+        connection.execute(*(change if isinstance(change, tuple) else (change, None)))
+
 
 @dataclass(frozen=True)
 class _Write:
     events: Sequence[Event]
-    statements: Sequence[sa.Executable]
+    changes: Sequence[Change]
     done: asyncio.Future[None]
 
 
@@ -76,10 +84,10 @@ class Journal:
         """Of what is durable."""
         return Head.of(self._last)
 
-    def write(self, events: Sequence[Event], *statements: sa.Executable) -> asyncio.Future[None]:
-        """Done once this and every earlier write is durable. Statements need an event, to say who made them."""
+    def write(self, events: Sequence[Event], *changes: Change) -> asyncio.Future[None]:
+        """Done once this and every earlier write is durable. Changes need an event, to say who made them."""
         done = self._loop.create_future()
-        self._queue.put(_Write([*self._noted, *events], statements, done))
+        self._queue.put(_Write([*self._noted, *events], changes, done))
         self._noted = []
         self._unsettled += 1
         return done
@@ -136,15 +144,14 @@ class Journal:
         if not events:
             return
         entries = extend(self._identity, self._last, events)
+        changes = [change for write in writes for change in write.changes]
         deadline, retrying = time.monotonic() + self._patience, False
         while True:
             try:
                 if not (retrying and self._reconnect(entries[-1])):
                     with self._connection.begin():
                         log.append(self._connection, entries)
-                        for write in writes:
-                            for statement in write.statements:
-                                self._connection.execute(statement)
+                        apply(self._connection, changes)
                 self._last = entries[-1]
                 return
             except (sa.exc.OperationalError, ConfigError) as error:
