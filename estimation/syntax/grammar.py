@@ -20,7 +20,9 @@ lines: -> no_lines
      | lines sum OPERATOR sum _END -> relation
 
 sum: product -> alone
-   | product (PLUS | MINUS) product ((PLUS | MINUS) product)*
+   | terms
+terms: product (PLUS | MINUS) product -> begin
+     | terms (PLUS | MINUS) product -> extend
 product: factor -> alone
        | factor (TIMES | OVER | QUERY) factor ((TIMES | OVER | QUERY) factor)*
 factor: NAME -> name
@@ -78,13 +80,13 @@ class _Token(Struct, frozen=True):
 
 def read_lines(text: str) -> list[Header | Relation]:
     require_at_most(len(text), MAX_CHARACTERS, "characters of model text")
-    feed: Any = _parser().parse_interactive("").feed_token
+    feed: Any = _parser().parse_interactive("").parser_state.feed_token
     try:
         for token in _tokens(text):
             feed(token)
     except UnexpectedToken:
         raise token.position.error("syntax", _explain(token)) from None
-    lines: list[Header | Relation] = feed(_Token("$END", "", token.position))
+    lines: list[Header | Relation] = feed(_Token("$END", "", token.position), is_end=True)
     return lines
 
 
@@ -152,6 +154,7 @@ _Lines = list[Header | Relation]
 
 class _Build(Transformer[_Token, _Lines]):
     alone = blank = itemgetter(0)
+    begin = list
 
     def no_lines(self, parts: tuple[()]) -> _Lines:
         return []
@@ -167,8 +170,12 @@ class _Build(Transformer[_Token, _Lines]):
         lines.append(Relation(left, "".join(operator.text.split()), right, operator.position))
         return lines
 
-    def sum(self, parts: list[Node | _Token]) -> Node:
-        return _chained("+", parts)
+    def extend(self, parts: tuple[list[Node | _Token], _Token, Node]) -> list[Node | _Token]:
+        parts[0].extend(parts[1:])
+        return parts[0]
+
+    def sum(self, parts: tuple[list[Node | _Token]]) -> Node:
+        return _chained("+", parts[0])
 
     def product(self, parts: list[Node | _Token]) -> Node:
         return _chained("*", parts)

@@ -175,3 +175,10 @@ def test_expressions_are_spelled_and_differentiated_faithfully(text):
     if np.isfinite(value) and np.isfinite(gradient) and abs(gradient) < 1e3:
         assert at(spell(tree), 0)[1].value == approx(value)
         assert (at(text, 1e-6)[1].value - at(text, -1e-6)[1].value) / 2e-6 == approx(gradient, rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("-2^2", -4), ("2^3^2", 512), ("2^-1^2", 0.5), ("2^-1*4", 2), ("8/2/2", 2), ("1-2-3*2", -7)]
+)
+def test_operators_bind_as_in_r(text, value):
+    assert evaluate(parse(f"y ~ x; d := {text}").definitions["d"], {}).value == value
