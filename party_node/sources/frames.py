@@ -11,6 +11,9 @@ from party_node.sources.cells import Notation
 from party_node.sources.declarations import Frame
 from party_node.sources.reader import Batch, Reader, batch_rows, numbered, series_of
 
+_FEW_CELLS = 20_000
+"""So few are copied sooner than polars can wake its threads."""
+
 
 class FrameReader(Reader):
     def __init__(self, frame: Frame) -> None:
@@ -24,13 +27,20 @@ class FrameReader(Reader):
 
     def matrix(self, positions: Sequence[int]) -> Floats | None:
         """These columns if all are stored as numbers, sharing the frame's memory where its layout allows."""
-        if isinstance(self._frame, pl.DataFrame):
-            chosen = self._frame[:, list(positions)]
-            if not all(dtype.is_numeric() for dtype in chosen.dtypes):
+        if isinstance(frame := self._frame, pl.DataFrame):
+            chosen = frame if list(positions) == list(range(frame.width)) else frame[:, list(positions)]
+            dtypes = {dtype.base_type() for dtype in chosen.dtypes}
+            if not all(dtype.is_numeric() for dtype in dtypes):
                 return None
-            return (chosen if set(chosen.dtypes) == {pl.Float64()} else chosen.cast(pl.Float64)).to_numpy()
+            return _to_numpy(chosen if dtypes == {pl.Float64} else chosen.cast(pl.Float64))
         part = self._frame.iloc[:, list(positions)]
         return part.to_numpy(dtype=np.float64) if all(map(_is_plain_number, part.dtypes)) else None
+
+
+def _to_numpy(frame: pl.DataFrame) -> Floats:
+    if frame.height * frame.width > _FEW_CELLS:
+        return frame.to_numpy()
+    return np.array([column.to_numpy() for column in frame.get_columns()]).T
 
 
 def _column(frame: Any, position: int) -> pl.Series:

@@ -77,7 +77,7 @@ def _table(reader: Reader, numbers: Sequence[Column], labels: Sequence[Column], 
             raise DataError("unknown-variable", f"missing_codes names {name!r:.80}, which is no column of the data.")
     _check_names(reader, [column.name for column in (*numbers, *labels)])
     if isinstance(reader, FrameReader) and (direct := _as_stored(reader, numbers)):
-        return Table(direct.names, direct.values, _take(reader, labels).labels)
+        return Table(direct.names, direct.values, _take(reader, labels).labels if labels else {})
     return _take(reader, [*numbers, *labels])
 
 

@@ -64,3 +64,10 @@ def test_labels_stay_beside_their_numbers():
     frame = pd.DataFrame({"g": [1, None, 2], "x": [1, 2, 3]}, index=[9, 3, 5])
     table = read_table(frame, ["x"], ["g"])
     assert (column(table, "x").tolist(), table.labels["g"].codes.tolist()) == ([1, 2, 3], [0, -1, 1])
+
+
+@pytest.mark.parametrize("copies", [1, 10_000])
+def test_short_and_long_frames_read_alike(copies):
+    table = read_table(pl.concat([FRAME] * copies), ["y", "x"])
+    np.testing.assert_array_equal(column(table, "x"), [1, -99, np.nan] * copies)
+    np.testing.assert_array_equal(column(table, "y"), [4, 5, 6] * copies)
