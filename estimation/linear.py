@@ -16,10 +16,17 @@ def equilibrate(matrix: Floats, floor: float = 0.0) -> tuple[Floats, Floats]:
     return matrix * factor * factor[:, None], factor
 
 
+def lifted(matrix: Floats, amount: float) -> Floats:
+    """With this added to the diagonal."""
+    found = matrix.copy()
+    found.flat[:: len(matrix) + 1] += amount
+    return found
+
+
 def is_positive_definite(matrix: Floats, margin: float = 0.0) -> bool:
     """Whether every eigenvalue is above the margin."""
     try:
-        return bool(np.isfinite(np.linalg.cholesky(matrix - margin * np.eye(len(matrix)))).all())
+        return bool(np.isfinite(np.linalg.cholesky(lifted(matrix, -margin))).all())
     except np.linalg.LinAlgError:
         return False
 
@@ -40,9 +47,14 @@ def null_space(matrix: Floats, margin: float) -> Floats:
     return axes[:, roots < margin]
 
 
+def lengths(matrix: Floats) -> Floats:
+    """Of the rows."""
+    return np.sqrt(np.vecdot(matrix, matrix))
+
+
 def unit_rows(matrix: Floats) -> Floats:
-    lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
-    return matrix / np.where(lengths > 0, lengths, 1)
+    sizes = lengths(matrix)
+    return matrix / np.where(sizes > 0, sizes, 1)[:, None]
 
 
 def rank(rows: Floats) -> int:

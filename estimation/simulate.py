@@ -9,7 +9,7 @@ from estimation.data.needs import factors
 from estimation.errors import ModelError
 from estimation.limits import MAX_GROUPS, MAX_SIMULATED, require_at_most
 from estimation.model.build import build_table, stated_groups
-from estimation.model.ram import Cells, Ram
+from estimation.model.ram import Ram
 from estimation.model.table import Block, ParameterTable, Row
 from estimation.options import Options
 from estimation.syntax.statements import Statements, parse
@@ -93,7 +93,7 @@ def _population(table: ParameterTable, index: int) -> Ram:
     block, rows = table.blocks[index], [row for row in table.rows if row.block == index]
     values = np.array([starts.get(row.free, _usual(row)) if row.value is None else row.value for row in rows])
     try:
-        return Ram.of(Cells.of(rows, block), values, len(block.variables))
+        return Ram.of(block.cells(rows), values, len(block.variables))
     except np.linalg.LinAlgError:
         raise ModelError("singular-paths", "The paths form a loop of gain 1. Change one of them.") from None
 

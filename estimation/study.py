@@ -86,7 +86,7 @@ class Study:
     ) -> Task[dict[str, Result]]:
         tables = [diagnosis.table for diagnosis in models.values()]
         table, needs = tables[0], self.needs
-        chosen = np.array([needs.variables.index(name) for name in table.variables])
+        chosen = np.array(needs.positions(table.variables))
         windows = (Window(index, group, chosen, self._is_personal) for index, group in enumerate(census.groups))
         groups = [
             two_level(window, opening, table) if needs.two_level else single_level(window, opening, table.variables)
@@ -106,7 +106,7 @@ class Study:
 
     @cached_property
     def _is_personal(self) -> Bools:
-        return ~np.isin(self.needs.variables, self.needs.cluster_level)
+        return np.array([name not in self.needs.cluster_level for name in self.needs.variables])
 
     def _require_groups(self, census: Census) -> None:
         options = self.options

@@ -1,6 +1,7 @@
 """What a study needs from the data. Nodes act on this and never on model text."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ SITE = "@site"
 """As `group`: each node's rows are one group, labelled with the node's name."""
 
 
-class Needs(Struct, frozen=True):
+class Needs(Struct, frozen=True, dict=True):
     variables: tuple[str, ...]
     """The observed variables, in the order of every vector and matrix. `a:b` is the product of two columns."""
     missing: Literal["listwise", "fiml"] = "listwise"
@@ -26,16 +27,16 @@ class Needs(Struct, frozen=True):
     higher_moments: int = 0
     """How many numbers beyond the second moments the study may ask of one group, in all. Rows must be unsplit."""
 
-    @property
+    @cached_property
     def person_level(self) -> tuple[str, ...]:
         return tuple(name for name in self.variables if name not in self.cluster_level)
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The numeric columns that the variables are made of."""
         return tuple(dict.fromkeys(column for name in self.variables for column in factors(name)))
 
-    @property
+    @cached_property
     def label_columns(self) -> tuple[str, ...]:
         return tuple(name for name in (self.group, self.cluster) if name not in (None, SITE) and name)
 
@@ -45,7 +46,7 @@ class Needs(Struct, frozen=True):
         return self.group is None and self.missing == "listwise" and not self.two_level
 
     def positions(self, variables: Iterable[str]) -> list[int]:
-        return [self.variables.index(name) for name in variables]
+        return list(map(self.variables.index, variables))
 
 
 def factors(variable: str) -> list[str]:

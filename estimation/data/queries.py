@@ -87,7 +87,7 @@ class _Gram(Struct, frozen=True, kw_only=True, tag=True):
                 sums += units.constant[done : done + len(share)] @ share
                 done += len(share)
         answer = Answer(np.zeros(width * self.has_sums), np.zeros((width, width)))
-        answer.products[np.ix_(support, support)] = products
+        answer.products[support[:, None], support] = products
         if self.has_sums:
             answer.sums[support] = sums
         return answer

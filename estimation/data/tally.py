@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -85,7 +86,7 @@ class Layout:
         for label, totals in zip(self.labels, tally.totals, strict=True):
             for name, total in zip(self.needs.variables, totals, strict=True):
                 _check_varies(name, total, "" if label is None else f" of group {label!r}")
-        pooled = [sum(column, Total()) for column in zip(*tally.totals, strict=True)]
+        pooled = [reduce(add, column) for column in zip(*tally.totals, strict=True)]
         centre = np.array([total.mean_from(0) for total in pooled])
         scale = np.sqrt([total.variance for total in pooled])
         groups = []

@@ -25,7 +25,7 @@ class Point(Struct, frozen=True, dict=True):
     largest: int = 1
     """The largest cluster's size."""
 
-    @cached_property
+    @property
     def reference(self) -> Floats:
         """The least covariance that any complete unit has. Must be positive definite."""
         return self.covariance if self.within is None else self.covariance + self.within / self.largest

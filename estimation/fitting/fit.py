@@ -37,9 +37,10 @@ def place(table: ParameterTable, centre: Floats, scale: Floats, sample: Sequence
             continue
         mean, covariance = part.moments(sample[part.block.group])
         mean = mean + offset[part.block.group, part.place]
-        for index, row, one, other in zip(
-            range(part.rows.start, part.rows.stop), table.rows[part.rows], *part.cells[1:], strict=True
+        for index, one, other in zip(
+            range(part.rows.start, part.rows.stop), part.cells.row, part.cells.column, strict=True
         ):
+            row = table.rows[index]
             if row.exogenous and row.op == "~~":
                 fixed[index] = covariance[one, other]
             elif row.exogenous and not (part.block.level == "within" and row.lhs in table.both_levels):

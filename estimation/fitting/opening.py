@@ -67,8 +67,7 @@ def single_level(window: Window, opening: Opening, names: Sequence[str]) -> Grou
         squares, noise = squares + window.narrow(opening.deviations).products, max(noise, opening.deviations.noise)
     covariance = squares / np.maximum(window.pairs, 1)
     is_whole = window.pairs.diagonal() == window.group.rows
-    whole = np.ix_(is_whole, is_whole)
-    _require_full_rank(_those(names, is_whole), covariance[whole], noise, window.rows, "rows", where)
+    _require_full_rank(_those(names, is_whole), covariance[is_whole][:, is_whole], noise, window.rows, "rows", where)
     if not is_whole.all():
         covariance = _mended(covariance, is_whole)
     stand_in = RowSurface(Sample(window.rows, mean, covariance))

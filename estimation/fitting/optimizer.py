@@ -1,11 +1,13 @@
 """Fisher scoring with Anderson acceleration, as a task, so that several fits can share each round."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 from itertools import count
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from estimation.arrays import Floats
 from estimation.fitting.tasks import Task
@@ -25,8 +27,7 @@ _SLOW = 20
 """The iterations after which scoring counts as slow."""
 
 
-@dataclass(frozen=True)
-class Height:
+class Height(Struct, frozen=True):
     position: Floats
     value: float
     gradient: Floats
@@ -41,7 +42,7 @@ class Direction(NamedTuple):
 
     @property
     def size(self) -> float:
-        return float(np.sqrt(abs(self.step @ self.force)))
+        return math.sqrt(abs(self.step @ self.force))
 
 
 H = TypeVar("H", bound=Height)
@@ -112,10 +113,10 @@ def maximize(problem: Problem[H], here: H, most_trials: int) -> Task[Solution[H]
 
 def _accelerated(history: deque[tuple[Floats, Direction]]) -> Floats:
     """The step from the mixture of recent positions whose scoring step would be shortest."""
-    position, (step, force) = history[-1]
-    changes = np.array([(earlier - position, way.step - step, way.force - force) for earlier, way in history])
-    positions, steps, forces = changes[:-1].swapaxes(0, 1)
-    lengths = np.sqrt(np.abs(np.einsum("kq,kq->k", steps, forces))) + 1e-300
+    recent = np.array([(position, *direction) for position, direction in history])
+    changes, step = recent[:-1] - recent[-1], recent[-1, 1]
+    positions, steps, forces = changes[:, 0], changes[:, 1], changes[:, 2]
+    lengths = np.sqrt(np.abs(np.vecdot(steps, forces))) + 1e-300
     overlap = steps @ forces.T / lengths / lengths[:, None]
     mixture = np.linalg.lstsq((overlap + overlap.T) / 2, -(forces @ step) / lengths, rcond=1e-10)[0] / lengths
     return step + mixture @ (positions + steps)
@@ -138,13 +139,13 @@ def _bounded(here: Height, step: Floats) -> Floats:
 
 def _attempt(trials: _Trials[H], here: H, step: Floats) -> Task[H | None]:
     """The height after this step, if it is higher."""
-    if not np.isfinite(step).all() or here.gradient @ step < -1e-9:
+    if not -1e-9 <= here.gradient @ step < math.inf:
         return None
     there = yield from trials.evaluate(here.position + _bounded(here, step))
     if there is None:
         return None
     gain, units = there.value - here.value, trials.problem.units
-    if abs(gain) < 1e-10 * (abs(here.value) + units) + 10 * here.noise * np.sqrt(units):
+    if abs(gain) < 1e-10 * (abs(here.value) + units) + 10 * here.noise * math.sqrt(units):
         # The values differ by no more than their rounding; the gradients still tell which is higher.
         gain = float((here.gradient + there.gradient) @ (there.position - here.position)) / 2 + 1e-13 + here.noise**2
     return there if gain > 0 else None

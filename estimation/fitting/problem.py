@@ -1,9 +1,10 @@
 """A model on its groups' surfaces, as a problem for the optimizer."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from estimation.arrays import Floats
 from estimation.fitting.optimizer import Direction, Height
@@ -16,8 +17,7 @@ from estimation.model.ram import Ram
 from estimation.model.structure import Jacobian, Structure, gather
 
 
-@dataclass(frozen=True)
-class ModelHeight(Height):
+class ModelHeight(Height, frozen=True):
     structure: Structure
     rams: list[Ram]
     jacobians: list[Jacobian]
@@ -62,12 +62,12 @@ class ModelProblem:
         pairs = zip(self.surfaces, structure.points(rams), strict=True)
         slopes = [slope for slope in (yield from together(surface.at(point) for surface, point in pairs)) if slope]
         value = sum(slope.value for slope in slopes)
-        if len(slopes) < len(self.surfaces) or not np.isfinite(value):
+        if len(slopes) < len(self.surfaces) or not math.isfinite(value):
             return None
         jacobians, gradient = structure.jacobians(rams), np.zeros(len(free))
         for jacobian, slope in zip(jacobians, slopes, strict=True):
             gradient += np.bincount(jacobian.parameter, jacobian.along(slope.gradient), len(free))
-        noise = 3 * max(slope.noise for slope in slopes) * np.sqrt(len(free))
+        noise = 3 * max(slope.noise for slope in slopes) * math.sqrt(len(free))
         return ModelHeight(free, value, gradient, noise, structure, rams, jacobians, slopes)
 
     def direction(self, height: ModelHeight, is_slow: bool) -> Direction:

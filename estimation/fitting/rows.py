@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from estimation.arrays import Floats
 from estimation.data.census import Strata
@@ -43,30 +44,36 @@ class RowSurface:
         if (whiten := whitening_of(point)) is None:
             return None
         inverse, width = whiten.T @ whiten, len(whiten)
-        sums, products, distance, noise = np.zeros(width), np.zeros((width, width)), 0.0, 0.0
+        if self.known is None:
+            sums, products, distance = np.zeros(width), np.zeros((width, width)), 0.0
+        else:
+            squares = self.known.squares_about(point.mean)
+            sums = self.known.count * (inverse @ (self.known.mean - point.mean))
+            products, distance = inverse @ squares @ inverse, float(np.vdot(inverse, squares))
+        noise = 0.0
         if self.window is not None:
             rows: Literal["all", "incomplete"] = "all" if self.known is None else "incomplete"
             query = Contribution(group=self.window.index, point=self.window.point(point), rows=rows)
             if query.squares(self.window.group.spread) > MAX_SQUARES:
                 return None
             asked = self.window.narrow((yield [query])[0])
-            sums, products, noise = asked.sums, asked.products, asked.noise
-            distance = float(np.vdot(point.covariance, products))
-        if self.known is not None:
-            weighted = inverse @ self.known.squares_about(point.mean)
-            sums = sums + self.known.count * inverse @ (self.known.mean - point.mean)
-            products, distance = products + weighted @ inverse, distance + weighted.trace()
+            sums, products, noise = sums + asked.sums, products + asked.products, asked.noise
+            distance += float(np.vdot(point.covariance, asked.products))
         gaps = _Gaps.of(point, self.strata, is_complete=self.cells == self.count * width)
         log_det = -2 * self.count * np.log(whiten.diagonal()).sum() + gaps.log_det
-        weight = self.count * inverse - (whiten.T @ gaps.total @ whiten if gaps.runs else 0)
+        weight = self.count * inverse
+        if gaps.runs:
+            weight -= whiten.T @ gaps.total @ whiten
         value = -(self.cells * LOG_TWO_PI + log_det + distance) / 2
-        # A pair that no row has together would otherwise get a gradient of pure rounding error.
-        gradient = Point(sums, (products - weight) / 2 * (self.window.pairs > 0 if self.window else 1))
+        by_covariance = (products - weight) / 2
+        if self.window is not None:
+            # A pair that no row has together would otherwise get a gradient of pure rounding error.
+            by_covariance *= self.window.pairs > 0
+        gradient = Point(sums, by_covariance)
         return RowSlope(point, value, gradient, noise, self, Answer(sums, products), inverse, weight, gaps)
 
 
-@dataclass(frozen=True)
-class _Gaps:
+class _Gaps(Struct, frozen=True):
     """What missing cells take from the whitened weights: P = QᵀQ for each stratum."""
 
     runs: list[tuple[Floats, Floats]]
@@ -77,7 +84,7 @@ class _Gaps:
 
     @classmethod
     def of(cls, point: Point, strata: Strata, is_complete: bool) -> "_Gaps":
-        runs, total, log_det = [], np.zeros_like(point.covariance), 0.0
+        runs, total, log_det = [], np.zeros(point.covariance.shape), 0.0
         for gaps in [] if is_complete else Weights(point, strata).gaps:
             count = strata.count[gaps.strata].astype(float)
             flat = (gaps.basis * np.sqrt(count)[:, None, None]).reshape(-1, len(total))

@@ -13,8 +13,7 @@ from estimation.fitting.surface import LikelihoodSlope
 from estimation.fitting.tasks import Task
 
 
-@dataclass(frozen=True)
-class SaturatedHeight(Height):
+class SaturatedHeight(Height, frozen=True):
     slope: LikelihoodSlope
 
 

@@ -15,7 +15,7 @@ from estimation.fitting.opening import GroupData
 from estimation.fitting.optimizer import MAX_ASKED_TRIALS, maximize
 from estimation.fitting.saturated import DefiniteProblem, SaturatedProblem, pack
 from estimation.fitting.surface import Sample, Slope, Surface
-from estimation.fitting.tasks import Task, together
+from estimation.fitting.tasks import Task, run, together
 from estimation.linear import equilibrate, is_positive_definite
 from estimation.model.table import ParameterTable
 from estimation.options import Estimator
@@ -117,6 +117,17 @@ class Setting:
             definite = DefiniteProblem(data.surface, data.window.rows, len(rough.mean), informed, free)
             solution = yield from maximize(definite, start, MAX_ASKED_TRIALS)
         return solution.height.slope, solution.converged
+
+    def baseline_value(self) -> float:
+        """The baseline's log-likelihood on complete rows, where its estimates are the sample's moments."""
+        value = 0.0
+        for block, data, sample in zip(self.table.blocks, self.groups, self.rough, strict=True):
+            is_x = np.array([name in block.exogenous for name in self.table.variables])
+            is_free = (is_x[:, None] & is_x) | np.eye(len(is_x), dtype=bool)
+            slope = run(data.stand_in.at(Point(sample.mean, sample.covariance * is_free)))
+            assert slope is not None
+            value += slope.value
+        return value
 
     def _least_squares(self, index: int) -> Task[GeneralizedSurface | WeightedSurface]:
         window, rough = self.groups[index].window, self.rough[index]

@@ -9,7 +9,6 @@ from estimation.arrays import Bools, Floats, Ints
 from estimation.data.weights import Point
 from estimation.linear import made_definite
 from estimation.model.origin import Intercepts
-from estimation.model.ram import COVARIANCE, PATH
 from estimation.model.structure import Part, Structure, gather, lower_order_first
 
 _FAR = 5
@@ -77,7 +76,7 @@ class _BlockStart:
     def __init__(self, structure: Structure, part: Part, sample: Floats) -> None:
         self._is_between = part.block.level == "between"
         self._names, self._observed = part.block.variables, len(sample)
-        self._kind, self._target, self._source = part.cells
+        self._cells, self._target, self._source = part.cells, part.cells.row, part.cells.column
         self._is_fixed = structure.parameter[part.rows] < 0
         self._is_loading = np.array([row.op == "=~" for row in structure.table.rows[part.rows]])
         self._is_variance = part.cells.is_variance
@@ -90,13 +89,14 @@ class _BlockStart:
     def values(self, attempt: int) -> Floats:
         names, is_loading = self._names, self._is_loading & (~self._is_fixed | (self._values != 0))
         measures = {
-            names[factor]: np.flatnonzero(is_loading & (self._source == factor))
+            names[factor]: (is_loading & (self._source == factor)).nonzero()[0]
             for factor in range(self._observed, len(names))
         }
-        for name in lower_order_first({name: [names[i] for i in self._target[its]] for name, its in measures.items()}):
+        indicators = {name: [names[i] for i in self._target[its].tolist()] for name, its in measures.items()}
+        for name in lower_order_first(indicators):
             if len(measures[name]):
                 self._measure(names.index(name), measures[name], attempt)
-        is_regression = (self._kind == PATH) & ~self._is_loading & ~self._is_fixed
+        is_regression = self._cells.is_path & ~self._is_loading & ~self._is_fixed
         if attempt == 2:
             self._values[is_regression] = 0.05
         elif is_regression.any():
@@ -108,7 +108,7 @@ class _BlockStart:
 
     def _measure(self, factor: int, rows: Ints, attempt: int) -> None:
         indicators = self._target[rows]
-        among = self._covariance[np.ix_(indicators, indicators)]
+        among = self._covariance[indicators[:, None], indicators]
         loadings = _loadings(among, self._fixed_variance[indicators])
         if self._is_between and attempt in (1, 2):
             loadings = 0.5 * np.sqrt(among.diagonal())
@@ -130,8 +130,8 @@ class _BlockStart:
     def _covary(self) -> None:
         """Residuals start uncorrelated. Variables that nothing predicts start near their covariances."""
         target, source, variance = self._target, self._source, self._covariance.diagonal()
-        is_first = np.bincount(target[self._kind == PATH], minlength=len(variance)) == 0
-        are_first = (self._kind == COVARIANCE) & is_first[target] & is_first[source]
+        is_first = np.bincount(target[self._cells.is_path], minlength=len(variance)) == 0
+        are_first = self._cells.is_covariance & is_first[target] & is_first[source]
         shrink = np.where(np.maximum(target, source) < self._observed, 1, 0.9)
         self._values[are_first] = (shrink * self._covariance[target, source])[are_first]
         residual = np.maximum(variance - self._explained, 0.05 * variance)
@@ -143,13 +143,13 @@ def _loadings(covariance: Floats, fixed_variance: Floats) -> Floats:
     spread = np.sqrt(covariance.diagonal())
     if len(spread) == 1:
         return np.sqrt(np.maximum(spread**2 - fixed_variance, 0.1 * spread**2))
-    reduced = covariance / np.outer(spread, spread)
+    reduced = covariance / (spread[:, None] * spread)
     loadings = np.sqrt(np.abs(reduced - np.eye(len(spread))).max(axis=1))
     for _ in range(3):
-        np.fill_diagonal(reduced, np.clip(loadings**2, 0.01, 0.95))
+        reduced.flat[:: len(spread) + 1] = _between(0.01, loadings**2, 0.95)
         roots, axes = np.linalg.eigh(reduced)
         loadings = axes[:, -1] * np.sqrt(roots[-1])
-    return np.clip(loadings, -0.97, 0.97) * spread * (-1 if loadings[0] < 0 else 1)
+    return _between(-0.97, loadings, 0.97) * spread * (-1 if loadings[0] < 0 else 1)
 
 
 def _spread(loadings: Floats, fixed: Floats, fixed_variance: float, variances: Floats, attempt: int) -> float:
@@ -169,5 +169,9 @@ def _add_factor(covariance: Floats, factor: int, indicators: Ints, loadings: Flo
     with_others = weights @ covariance[indicators] / max(float(weights @ loadings), 0.01)
     with_others[indicators] = loadings
     limit = 0.95 * np.sqrt(covariance.diagonal())
-    covariance[factor] = covariance[:, factor] = spread * np.clip(with_others, -limit, limit)
+    covariance[factor] = covariance[:, factor] = spread * _between(-limit, with_others, limit)
     covariance[factor, factor] = spread**2
+
+
+def _between(lower: Floats | float, values: Floats, upper: Floats | float) -> Floats:
+    return np.minimum(np.maximum(values, lower), upper)

@@ -62,10 +62,11 @@ class Sample:
     @classmethod
     def of(cls, count: float, answer: Answer, about: Floats | float = 0.0) -> "Sample":
         mean = answer.sums / count
-        return cls(count, mean + about, answer.products / count - np.outer(mean, mean))
+        return cls(count, mean + about, answer.products / count - mean[:, None] * mean)
 
     def squares_about(self, mean: Floats) -> Floats:
-        return self.count * (self.covariance + np.outer(self.mean - mean, self.mean - mean))
+        gap = self.mean - mean
+        return self.count * (self.covariance + gap[:, None] * gap)
 
 
 def whitening_of(point: Point) -> Floats | None:
@@ -74,5 +75,5 @@ def whitening_of(point: Point) -> Floats | None:
         whiten = point.whitening[0]
     except np.linalg.LinAlgError:
         return None
-    inflation = (whiten**2).sum(axis=0) * point.reference.diagonal()
-    return whiten if (inflation < 1e14).all() and np.isfinite(point.mean).all() else None
+    inflation = np.vecdot(whiten.T, whiten.T) * point.reference.diagonal()
+    return whiten if ((inflation < 1e14) & np.isfinite(point.mean)).all() else None

@@ -51,7 +51,8 @@ class Reference:
     """What a setting's models are measured against."""
 
     saturated: Saturated
-    baseline: Fit
+    baseline: float
+    """Its log-likelihood, or minus half its chi-square."""
     baseline_trace: float
     saturated_trace: float
     """For the Yuan-Bentler test; else 0."""
@@ -81,10 +82,10 @@ class Assessor:
             sample, saturating = saturated.points, done(saturated)
         references = both(self._saturated(saturating), self._baseline(sample))
         models = together(self._model(table, sample) for table in tables)
-        (of_saturated, (baseline, baseline_trace)), assessments = yield from both(references, models)
+        (of_saturated, (baseline_value, baseline_trace, baseline)), assessments = yield from both(references, models)
         saturated, saturated_trace, informations = of_saturated
-        reference = Reference(saturated, baseline, baseline_trace, saturated_trace)
-        if not (self.procedure.is_fiml and self.procedure.scaled_test):
+        reference = Reference(saturated, baseline_value, baseline_trace, saturated_trace)
+        if not (self.procedure.is_fiml and self.procedure.scaled_test and baseline):
             return reference, assessments
         completion, fits = Completion(self._scores, saturated, informations), [each.fit for each in assessments]
         first, *others = yield from together(completion.test(fit) for fit in (baseline, *fits))
@@ -109,13 +110,17 @@ class Assessor:
         directions, is_observed = self.setting.modelled(group).directions(), self.procedure.information == "observed"
         return slope.observed(directions) if is_observed else done(slope.expected(directions))
 
-    def _baseline(self, sample: Sequence[Point]) -> Task[tuple[Fit, float]]:
-        fit = yield from fit_table(baseline_table(self.setting.table), self.setting, sample)
-        if self.procedure.scaled_test is None:
-            return fit, 0.0
+    def _baseline(self, sample: Sequence[Point]) -> Task[tuple[float, float, Fit | None]]:
+        """Its value, its trace, and its fit if one was needed."""
+        setting, is_scaled = self.setting, self.procedure.scaled_test is not None
+        if setting.is_exact and setting.is_likelihood and not is_scaled:
+            return setting.baseline_value(), 0.0, None
+        fit = yield from fit_table(baseline_table(setting.table), setting, sample)
+        if not is_scaled:
+            return fit.height.value, 0.0, fit
         inverse = self._for_test(fit, (yield from self._uncertainty(fit)))
         own, whole = yield from both(self._scores.trace(fit.height, inverse), self._whole_trace(fit))
-        return fit, whole - own
+        return fit.height.value, whole - own, fit
 
     def _model(self, table: ParameterTable, sample: Sequence[Point]) -> Task[Assessment]:
         fit = yield from fit_table(table, self.setting, sample)

@@ -12,8 +12,8 @@ from estimation.data.table import slices
 from estimation.inference.estimates import Estimates, Quantities
 from estimation.inference.uncertainty import Uncertainty
 from estimation.linear import equilibrate
+from estimation.model.cells import PATH, Cells
 from estimation.model.formulas import define
-from estimation.model.ram import PATH, Cells
 from estimation.model.routes import Routes
 from estimation.model.table import ParameterTable
 from estimation.options import Options

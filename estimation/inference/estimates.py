@@ -12,9 +12,9 @@ from estimation.arrays import Floats
 from estimation.fitting.problem import ModelHeight
 from estimation.inference.numbers import number, numbers
 from estimation.inference.uncertainty import Uncertainty
+from estimation.model.cells import Cells
 from estimation.model.formulas import define
 from estimation.model.origin import Shift
-from estimation.model.ram import COVARIANCE, PATH, Cells
 from estimation.result import Estimate, RSquared
 from estimation.syntax.expressions import Dual
 
@@ -42,7 +42,7 @@ class Quantities(NamedTuple):
         std_se = uncertainty.errors(self.std_jacobian * ~(np.abs(self.std_jacobian) < 1e-14))
         columns = (value, se, z, 2 * special.ndtr(-np.abs(z)), value - margin, value + margin)
         table = np.array([*columns, self.std_lv, self.std_all, std_se, *limits])
-        return [cast(Estimate, dict(zip(Estimate.__annotations__, row, strict=True))) for row in numbers(table.T)]
+        return cast(list[Estimate], [dict(zip(Estimate.__annotations__, row, strict=True)) for row in numbers(table.T)])
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,7 @@ class Estimates:
         """One for each row of the table."""
         structure = self.height.structure
         value = (structure.values(self.height.position) + self.shift.added) * structure.unit
-        for index, row in enumerate(structure.table.rows):
-            if row.value is not None:
-                value[index] = row.value
+        np.copyto(value, structure.table.fixed, where=[row.value is not None for row in structure.table.rows])
         jacobian = structure.slopes()
         if self.shift.added.any():
             jacobian[self.shift.movable.rows] += self.shift.jacobian()
@@ -96,14 +94,14 @@ class Estimates:
     def standardize(self, block: int, cells: Cells, value: Floats, jacobian: Floats) -> Quantities:
         """Raw values that have the units of these cells. A covariance becomes a correlation of residuals."""
         spread, growth = self._spreads[block]
-        is_latent = np.tile(np.arange(len(spread) // 2) >= len(self.height.structure.parts[block].place), 2)
-        cells = self.on_spreads(block, cells)
+        is_latent = np.arange(len(spread)) % (len(spread) // 2) >= len(self.height.structure.parts[block].place)
+        cells, is_zero = self.on_spreads(block, cells), value == 0
         units = self._units(block, cells)
-        sign = np.where(cells.kind == PATH, -1, cells.kind == COVARIANCE)[:, None]
-        std_all = np.where(value == 0, 0, value / units)
+        sign = np.where(cells.is_path, -1, cells.is_covariance)[:, None]
+        std_all = np.where(is_zero, 0, value / units)
         std_jacobian = jacobian / units[:, None] - std_all[:, None] * (growth[cells.row] + sign * growth[cells.column])
-        std_jacobian[(value == 0) & ~jacobian.any(axis=1)] = 0
-        std_lv = np.where(value == 0, 0, value / cells.units(np.where(is_latent, spread, 1)))
+        std_jacobian[is_zero & ~jacobian.any(axis=1)] = 0
+        std_lv = np.where(is_zero, 0, value / cells.units(np.where(is_latent, spread, 1)))
         return Quantities(value, jacobian, std_lv, std_all, std_jacobian)
 
     def std_units(self, block: int, cells: Cells) -> Floats:
@@ -119,7 +117,7 @@ class Estimates:
 
     def on_spreads(self, block: int, cells: Cells) -> Cells:
         """The cells as places in `_spreads`, where a covariance's variables are their residuals."""
-        step = ((cells.kind == COVARIANCE) & (cells.row != cells.column)) * len(self.height.rams[block].mean)
+        step = (cells.is_covariance & ~cells.is_variance) * len(self.height.rams[block].mean)
         return Cells(cells.kind, cells.row + step, cells.column + step)
 
     @cached_property
@@ -129,20 +127,21 @@ class Estimates:
         for part, ram in zip(structure.parts, self.height.rams, strict=True):
             left, right, _ = ram.derivatives(part.free_cells)
             is_own = part.free_cells.is_variance & (part.free_cells.row == np.arange(len(ram.mean))[:, None])
-            by_cell = np.vstack([2 * (left * right).T, is_own])
+            by_cell = np.concatenate([2 * (left * right).T, is_own])
             variance = np.concatenate([ram.covariance.diagonal(), ram.residual.diagonal()])
             spread = np.sqrt(np.concatenate([ram.covariance.diagonal(), np.abs(ram.residual.diagonal())]))
             growth = (
                 structure.by_parameter(by_cell, part.free_rows) / np.where(variance == 0, np.inf, 2 * variance)[:, None]
             )
-            found.append((spread * np.tile(part.scale, 2), growth))
+            found.append((spread * np.concatenate([part.scale, part.scale]), growth))
         return found
 
     def r_squared(self) -> list[RSquared]:
         found: list[RSquared] = []
         for part, ram in zip(self.height.structure.parts, self.height.rams, strict=True):
-            explained = 1 - ram.residual.diagonal() / ram.covariance.diagonal()
-            for index in sorted(set(part.cells.row[part.cells.kind == PATH].tolist())):
+            explained = (1 - ram.residual.diagonal() / ram.covariance.diagonal()).tolist()
+            placed, names = part.block.placed, part.block.variables
+            for index in sorted(set(part.cells.row[part.cells.is_path].tolist())):
                 r2 = number(explained[index]) if explained[index] <= 1 else None
-                found.append({**part.block.placed, "variable": part.block.variables[index], "r2": r2})
+                found.append({**placed, "variable": names[index], "r2": r2})
         return found

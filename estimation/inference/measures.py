@@ -11,6 +11,7 @@ from estimation.fitting.surface import LOG_TWO_PI
 from estimation.inference.assessment import Assessment, Reference
 from estimation.inference.moments import BlockMoments
 from estimation.inference.numbers import number
+from estimation.model.build import baseline_zeros
 
 Measures = dict[str, float]
 
@@ -45,9 +46,10 @@ def upper_tail(value: float, df: float) -> float:
 def fit_measures(
     model: Assessment, reference: Reference, setting: Setting, blocks: Sequence[BlockMoments], is_scaled: bool
 ) -> dict[str, int | float | None]:
-    table, baseline_table = model.fit.height.structure.table, reference.baseline.height.structure.table
+    table = model.fit.height.structure.table
     npar, rows = table.size - model.uncertainty.equalities, setting.rows
-    moments = table.moments - sum(int(unseen.sum()) // 2 for unseen in setting.unseen)
+    unseen = sum(int(pairs.sum()) // 2 for pairs in setting.unseen)
+    moments = table.moments - unseen
     best = reference.saturated.value if reference.saturated.converged else np.nan
 
     def test(chisq: float, df: int, trace: float) -> ChiSquare:
@@ -57,7 +59,7 @@ def fit_measures(
 
     chisq = 2 * (best - model.fit.height.value) if model.fit.converged else np.nan
     own = test(chisq, moments - npar, model.trace + reference.saturated_trace)
-    baseline_chisq, baseline_df = 2 * (best - reference.baseline.height.value), moments - baseline_table.size
+    baseline_chisq, baseline_df = 2 * (best - reference.baseline), baseline_zeros(table) - unseen
     baseline = test(baseline_chisq, baseline_df, reference.baseline_trace + reference.saturated_trace)
     per_group = (rows if setting.is_likelihood else rows - table.groups) / table.groups
     found = _tests(own.unscaled, baseline.unscaled) | _incremental(own.unscaled, baseline.unscaled)
@@ -137,7 +139,8 @@ def _srmr(setting: Setting, blocks: Sequence[BlockMoments]) -> Measures:
     values = [block.srmr() for block in blocks]
     if setting.table.two_level:
         return {"srmr": sum(values), "srmr_within": values[0], "srmr_between": values[1]}
-    return {"srmr": float(np.average(values, weights=[each.window.rows for each in setting.groups]))}
+    weighted = (value * each.window.rows for value, each in zip(values, setting.groups, strict=True))
+    return {"srmr": sum(weighted) / setting.rows}
 
 
 def _likelihoods(value: float, best: float, constant: float, npar: int, rows: int) -> Measures:

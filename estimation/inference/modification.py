@@ -13,8 +13,8 @@ from estimation.fitting.surface import Slope
 from estimation.inference.estimates import Estimates
 from estimation.inference.numbers import number
 from estimation.inference.uncertainty import Uncertainty
+from estimation.model.cells import Cells
 from estimation.model.projection import LEAST_INFORMATION
-from estimation.model.ram import PATH, Cells
 from estimation.model.structure import Jacobian, join
 from estimation.model.table import ParameterTable, Row
 from estimation.result import ModificationIndex
@@ -36,7 +36,7 @@ def _test(rows: list[Row], estimates: Estimates, setting: Setting, inverse: Floa
     height, block = estimates.height, rows[0].block
     table, part = height.structure.table, height.structure.parts[block]
     slope, own = height.slopes[part.block.group], height.jacobians[part.block.group]
-    cells = Cells.of(rows, part.block)
+    cells = part.block.cells(rows)
     directions = _directions(estimates, block, cells)
     shared, alone = _information(slope, own.directions, directions, setting.is_fixed_x(block))
     remaining = alone - np.einsum("aq,aq->a", shared @ inverse[np.ix_(own.parameter, own.parameter)], shared)
@@ -71,7 +71,7 @@ def _directions(estimates: Estimates, block: int, cells: Cells) -> Directions:
     directions = height.structure.directions(block, height.rams[block], cells, np.ones(len(cells.kind)))
     if not shift.added.any():
         return directions
-    carried = shift.moved(block)[cells.column] * ((cells.kind == PATH) & ~shift.is_absorbed(block)[cells.row])
+    carried = shift.moved(block)[cells.column] * (cells.is_path & ~shift.is_absorbed(block)[cells.row])
     mean = directions.mean + directions.left * carried[:, None]
     return Directions(directions.left, directions.right, mean, directions.within)
 

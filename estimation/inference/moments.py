@@ -32,7 +32,7 @@ class BlockMoments:
             group = part.block.group
             sample_mean, sample = part.moments(saturated.points[group])
             implied_mean, implied = part.moments(height.slopes[group].point)
-            sample = np.where(setting.unseen[group][np.ix_(part.place, part.place)], np.nan, sample)
+            sample = np.where(setting.unseen[group][part.place[:, None], part.place], np.nan, sample)
             has_mean = np.array(
                 [part.block.level != "within" or name not in table.both_levels for name in part.block.observed]
             )
@@ -46,14 +46,16 @@ class BlockMoments:
 
     def srmr(self) -> float:
         """Bentler's, but at two levels over the correlations alone, as in lavaan."""
-        spread, upper = np.sqrt(self.sample.diagonal()), np.triu_indices(len(self.sample))
+        spread, places = np.sqrt(self.sample.diagonal()), np.arange(len(self.sample))
+        upper = places[:, None] <= places
         if self.part.block.level:
             residuals = (_correlation(self.sample) - _correlation(self.implied))[upper]
             return float(np.sqrt(np.mean(residuals**2)))
-        residuals = ((self.sample - self.implied) / np.outer(spread, spread))[upper]
+        residuals = ((self.sample - self.implied) / (spread[:, None] * spread))[upper]
         if self.has_means:
             residuals = np.concatenate([residuals, (self.sample_mean - self.implied_mean) / spread])
-        return float(np.sqrt(np.nanmean(residuals**2)))
+        known = residuals[~np.isnan(residuals)]
+        return float(np.sqrt(known @ known / len(known)))
 
     def report(self) -> Block:
         block = self.part.block
@@ -83,7 +85,7 @@ class BlockMoments:
     def _raw(self, mean: Floats | None, covariance: Floats) -> Moments:
         return {
             "mean": None if mean is None else numbers(self.centre + mean * self.scale),
-            "covariance": numbers(covariance * np.outer(self.scale, self.scale)),
+            "covariance": numbers(covariance * (self.scale[:, None] * self.scale)),
         }
 
 

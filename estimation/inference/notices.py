@@ -46,12 +46,9 @@ def about_fit(model: Assessment, reference: Reference, estimates: Estimates) -> 
             f"The information matrix is singular on these data, which do not determine {listed(at_fault)}. "
             "These have no standard errors. Fix or drop some of them.",
         )
-    variances = (pair for pair in zip(table.rows, estimates.rows.value, model.fit.height.structure.unit, strict=True))
-    negative = [
-        f"{table.spell(row)} = {value:.3g}"
-        for row, value, unit in variances
-        if row.is_variance and value < -1e-9 * unit
-    ]
+    values, is_variance = estimates.rows.value, np.concatenate([cells.is_variance for cells in table.cells])
+    is_negative = is_variance & (values < -1e-9 * model.fit.height.structure.unit)
+    negative = [f"{table.spell(table.rows[index])} = {values[index]:.3g}" for index in is_negative.nonzero()[0]]
     if negative:
         yield _notice(
             "negative-variance",
@@ -63,8 +60,8 @@ def about_fit(model: Assessment, reference: Reference, estimates: Estimates) -> 
 
 def _improper(height: ModelHeight) -> Iterator[Notice]:
     for part, ram in zip(height.structure.parts, height.rams, strict=True):
-        kept = np.flatnonzero(ram.residual.diagonal() > 1e-9)
-        null = null_space(equilibrate(ram.residual[np.ix_(kept, kept)])[0], -1e-7)
+        kept = (ram.residual.diagonal() > 1e-9).nonzero()[0]
+        null = null_space(equilibrate(ram.residual[kept[:, None], kept])[0], -1e-7)
         if names := [part.block.variables[kept[index]] for index in sorted(involved(null))]:
             yield _notice(
                 "not-positive-definite",
@@ -115,8 +112,10 @@ def _coverage(setting: Setting) -> Iterator[Notice]:
 def about_clusters(setting: Setting, height: ModelHeight, blocks: Sequence[BlockMoments]) -> Iterator[Notice]:
     table = height.structure.table
     clusters = sum(each.window.group.clusters for each in setting.groups)
+    if not clusters:
+        return
     resting = len({row.free for row in table.rows if table.blocks[row.block].level != "within"} - {-1})
-    if clusters and (clusters <= resting or clusters < _FEW_CLUSTERS):
+    if clusters <= resting or clusters < _FEW_CLUSTERS:
         yield _notice(
             "few-clusters",
             f"There are only {clusters} clusters for the {resting} parameters that rest on them, so their standard "

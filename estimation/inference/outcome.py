@@ -97,13 +97,13 @@ class Outcome:
         groups: list[GroupSummary] = []
         for window in (each.window for each in self.setting.groups):
             is_fiml = self.options.missing == "fiml"
-            patterns = {row.tobytes() for row in window.strata.observed[window.strata.observed.any(axis=1)]}
+            observed = window.strata.observed
             groups.append(
                 {
                     "label": window.group.label,
                     "rows": window.rows,
                     "clusters": window.group.clusters or None,
-                    "patterns": len(patterns) if is_fiml else None,
+                    "patterns": len({row.tobytes() for row in observed[observed.any(axis=1)]}) if is_fiml else None,
                     "coverage": (window.pairs / window.rows).tolist() if is_fiml else None,
                 }
             )

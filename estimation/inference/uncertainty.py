@@ -6,7 +6,7 @@ import numpy as np
 
 from estimation.arrays import Bools, Floats
 from estimation.fitting.problem import ModelHeight
-from estimation.linear import equilibrate, null_space, rank, unit_rows
+from estimation.linear import equilibrate, lengths, null_space, rank, unit_rows
 from estimation.model.formulas import Constraints
 from estimation.model.projection import LEAST_INFORMATION
 
@@ -29,7 +29,7 @@ class Uncertainty:
         scaled, yardstick = equilibrate(information, LEAST_INFORMATION * units)
         slack, jacobian = constraints.at(height.position)
         normals = jacobian * yardstick
-        active = constraints.is_equality | (slack <= 1e-6 * np.linalg.norm(normals, axis=1))
+        active = constraints.is_equality | (slack <= 1e-6 * lengths(normals))
         if held := rank(normals[active]):
             allowed = np.linalg.svd(unit_rows(normals[active]))[2][held:].T
             inverse, null = _invert(allowed.T @ scaled @ allowed)
@@ -44,15 +44,17 @@ class Uncertainty:
 
     def errors(self, jacobian: Floats) -> Floats:
         """By the delta method. 0 for what the constraints fix, and NaN for what the data do not determine."""
-        variance = np.einsum("aq,aq->a", jacobian @ self.covariance, jacobian)
+        variance = np.vecdot(jacobian @ self.covariance, jacobian)
         measured = jacobian * self.yardstick
-        length = np.linalg.norm(measured, axis=1)
+        length = lengths(measured)
         errors = np.sqrt(np.where(variance < 1e-13 * length**2, 0, variance))
-        return np.where(np.linalg.norm(measured @ self.null, axis=1) > 1e-4 * length, np.nan, errors)
+        return np.where(lengths(measured @ self.null) > 1e-4 * length, np.nan, errors)
 
 
 def _invert(information: Floats) -> tuple[Floats, Floats]:
     """The inverse where the information is positive, and the directions where it is not."""
     null = null_space(information, 1e-10)
+    if not null.size:
+        return np.linalg.inv(information).astype(float, copy=False), null
     onto_null = null @ null.T
     return np.linalg.inv(information - information @ onto_null + onto_null) - onto_null, null

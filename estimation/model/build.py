@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
+from msgspec.structs import replace
+
 from estimation.data.needs import factors
 from estimation.errors import ModelError, UnsupportedError
 from estimation.limits import MAX_PARAMETERS, MAX_VARIABLES, require_at_most
@@ -33,13 +35,18 @@ def build_table(statements: Statements, options: Options, groups: Labels = (None
     rows: list[Row] = []
     bounds: list[tuple[int, Modifier, float]] = []
     for index, ((section, _, _), block) in enumerate(zip(placed, blocks, strict=True)):
-        for term in section.terms.values():
-            settings = {each.kind: _setting(each, block.group, len(groups)) for each in term.modifiers}
-            limits = ((each, settings[each.kind]) for each in term.modifiers if each.kind in ("lower", "upper"))
-            bounds += [(len(rows), each, limit) for each, limit in limits if isinstance(limit, float)]
-            is_marker = term.op == "=~" and not options.std_lv and roles[index].latent[term.lhs][0] == term.rhs
-            is_freed = block.group > 0 and (term.lhs, term.op, term.rhs) in freed_markers
-            rows.append(_stated(term, settings, index, is_marker and not is_freed))
+        markers = (
+            set() if options.std_lv else {(name, "=~", its[0]) for name, its in roles[index].latent.items() if its}
+        )
+        if block.group > 0:
+            markers -= freed_markers
+        for key, term in section.terms.items():
+            settings = {}
+            for modifier in term.modifiers:
+                settings[modifier.kind] = setting = _setting(modifier, block.group, len(groups))
+                if modifier.kind in ("lower", "upper") and isinstance(setting, float):
+                    bounds.append((len(rows), modifier, setting))
+            rows.append(_stated(term, settings, index, key in markers))
         for row in _defaults(roles[index], blocks, index, options, meanstructure):
             if key_of(row.lhs, row.op, row.rhs) not in section.terms:
                 rows.append(row)
@@ -75,6 +82,11 @@ def baseline_table(table: ParameterTable) -> ParameterTable:
     return ParameterTable(number_parameters(rows, blocks, Options()), blocks, table.meanstructure, {}, {})
 
 
+def baseline_zeros(table: ParameterTable) -> int:
+    """How many covariances the baseline model fixes to 0."""
+    return sum(math.comb(len(block.observed), 2) - math.comb(len(block.exogenous), 2) for block in table.blocks)
+
+
 def stated_groups(statements: Statements) -> int | None:
     """How many groups the text itself implies."""
     if statements.divided_by == "group":
@@ -105,9 +117,13 @@ def _place(statements: Statements, groups: Labels) -> list[tuple[Section, int, L
 
 
 def _has_means(statements: Statements, options: Options) -> bool:
-    stated = any(term.op == "~1" for section in statements.sections for term in section.terms.values())
-    stated |= not {"intercepts", "means"}.isdisjoint(options.group_equal)
-    if stated or options.missing == "fiml" or options.preset == "growth" or statements.divided_by == "level":
+    if (
+        options.missing == "fiml"
+        or options.preset == "growth"
+        or statements.divided_by == "level"
+        or not {"intercepts", "means"}.isdisjoint(options.group_equal)
+        or any(term.op == "~1" for section in statements.sections for term in section.terms.values())
+    ):
         return True
     return bool(options.group or options.cluster) if options.meanstructure is None else options.meanstructure
 
@@ -120,7 +136,7 @@ def _setting(modifier: Modifier, group: int, groups: int) -> Setting:
 
 
 def _stated(term: Term, settings: dict[str, Setting], block: int, is_marker: bool) -> Row:
-    value, label, start = (settings.get(kind) for kind in ("value", "label", "start"))
+    value, label, start = map(settings.get, ("value", "label", "start"))
     start = start if isinstance(start, float) else None
     if isinstance(label, float) and not math.isnan(label):  # a number among labels, as in c(a, 1)
         value = label
@@ -138,7 +154,7 @@ def _defaults(roles: Roles, blocks: Sequence[Block], index: int, options: Option
         default_covariances(roles, block, index, options),
         default_means(block, index, options, blocks[-1].observed) if means else (),
     ):
-        yield row._replace(value=None) if frees_variances and row.is_variance and row.lhs in roles.latent else row
+        yield replace(row, value=None) if frees_variances and row.is_variance and row.lhs in roles.latent else row
 
 
 def _check_variables(blocks: Sequence[Block], options: Options) -> None:
@@ -200,9 +216,10 @@ def _shared_labels(statements: Statements, groups: int) -> Iterator[Notice]:
 def _zero_means(rows: Sequence[Row], blocks: Sequence[Block]) -> Iterator[Notice]:
     names: dict[str, None] = {}
     for row in rows:
-        block = blocks[row.block]
-        if row.op == "~1" and row.value == 0 and not row.user and row.lhs in block.exogenous and not block.level:
-            names[row.lhs] = None
+        if row.op == "~1" and row.value == 0 and not row.user:
+            block = blocks[row.block]
+            if row.lhs in block.exogenous and not block.level:
+                names[row.lhs] = None
     if names:
         message = f"The growth preset fixes the means of {', '.join(names)} to 0."
         yield {"code": "zero-mean", "message": f"{message} Use fixed_x, or free each as in x ~ 1."}

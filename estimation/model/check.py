@@ -9,7 +9,7 @@ import numpy as np
 
 from estimation.arrays import Floats
 from estimation.errors import ModelError
-from estimation.linear import equilibrate, null_space, rank, traces, unit_rows
+from estimation.linear import equilibrate, lengths, null_space, rank, traces, unit_rows
 from estimation.model.formulas import Constraints
 from estimation.model.projection import Projector
 from estimation.model.structure import Structure, gather
@@ -31,13 +31,15 @@ class Diagnosis:
         equalities = tuple(each for each in table.comparisons if each.op == "==")
         if len(equalities) < len(table.comparisons):
             _random_point(Constraints(structure))  # only to see that there is one: it may be on a bound, so not typical
-        constraints = Constraints(replace(structure, table=replace(table, comparisons=equalities)))
+            structure = replace(structure, table=replace(table, comparisons=equalities))
+        constraints = Constraints(structure)
         free = _random_point(constraints)
-        normals = constraints.at(free)[1]
         products, factor = equilibrate(_jacobian_products(structure, free))
-        held = unit_rows(normals * factor)
-        at_fault = involved(null_space(products + held.T @ held, 1e-12))
-        return cls(table, rank(normals * factor), table.spell_free(at_fault))
+        normals = constraints.at(free)[1] * factor
+        if equalities:
+            held = unit_rows(normals)
+            products += held.T @ held
+        return cls(table, rank(normals), table.spell_free(involved(null_space(products, 1e-12))))
 
     @property
     def npar(self) -> int:
@@ -84,7 +86,7 @@ class Diagnosis:
 
 def involved(null: Floats) -> set[int]:
     """The coordinates that take part in these null vectors."""
-    return set(np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-4).tolist())
+    return set(np.flatnonzero(lengths(null) > 1e-4).tolist()) if null.size else set()
 
 
 def listed(names: Sequence[str], most: int = 20) -> str:
@@ -106,25 +108,28 @@ def is_recursive(table: ParameterTable) -> bool:
 
 def _plausible_scale(table: ParameterTable) -> Floats:
     """Spreads of the observed variables at which the fixed paths and variances are as near 1 as they can be."""
-    fixed = [(row, abs(row.value)) for row in table.rows if row.value and (row.op in ("=~", "~") or row.is_variance)]
-    if all(0.01 < size < 100 for _, size in fixed):
+    sizes = np.abs(table.fixed) * np.concatenate([cells.is_path | cells.is_variance for cells in table.cells])
+    (fixed,) = sizes.nonzero()
+    sizes = sizes[fixed]
+    if ((sizes > 0.01) & (sizes < 100)).all():
         return np.ones(len(table.variables))
     names = dict.fromkeys((*table.variables, *(name for block in table.blocks for name in block.latent)))
     place = {name: index for index, name in enumerate(names)}
     powers = np.zeros((len(fixed), len(place)))
-    for line, (row, _) in zip(powers, fixed, strict=True):
+    for line, row in zip(powers, (table.rows[index] for index in fixed), strict=True):
         line[place[row.cell[0]]] += 1
         line[place[row.cell[1]]] += 1 if row.is_variance else -1
-    return np.exp(np.linalg.lstsq(powers, np.log([size for _, size in fixed]))[0][: len(table.variables)])
+    return np.exp(np.linalg.lstsq(powers, np.log(sizes))[0][: len(table.variables)])
 
 
 def _random_point(constraints: Constraints) -> Floats:
     """One that meets the constraints, with variances that outweigh the covariances and paths that do not explode."""
     table, random = constraints.structure.table, np.random.default_rng(0)
-    siblings = Counter((row.block, row.lhs, row.op) for row in table.rows)
+    rows = [row for row in table.rows if row.op in ("~", "~~")]
+    siblings = Counter((row.block, row.lhs, row.op) for row in rows)
     size = np.ones(table.size + 1)
-    for row in table.rows:
-        if row.op in ("~", "~~") and not row.is_variance:
+    for row in rows:
+        if not row.is_variance:
             size[row.free] = 0.7 / siblings[row.block, row.lhs, row.op] ** 0.5
     for attempt in range(10):
         free = size[:-1] * random.uniform(0.5, 1, table.size) * (random.normal(size=table.size) if attempt else 1)
@@ -136,9 +141,9 @@ def _random_point(constraints: Constraints) -> Floats:
 
 def _jacobian_products(structure: Structure, free: Floats) -> Floats:
     values = structure.values(free)
-    for index, row in enumerate(structure.table.rows):
-        if row.exogenous:
-            values[index] = 1 if row.is_variance else np.sin(index + 1) / (1 if row.op == "~1" else structure.width)
+    for index in structure.table.exogenous:
+        row = structure.table.rows[index]
+        values[index] = 1 if row.is_variance else np.sin(index + 1) / (1 if row.op == "~1" else structure.width)
     with np.errstate(all="ignore"):
         try:
             rams = structure.rams(values)

@@ -25,25 +25,24 @@ class Roles:
 
     @classmethod
     def of(cls, section: Section) -> "Roles":
-        terms = section.terms.values()
         latent: dict[str, list[str]] = {name: [] for name in section.latent}
-        for term in terms:
+        loaded: list[str] = []
+        outcomes: dict[str, None] = {}
+        predictors: dict[str, None] = {}
+        stated: dict[str, None] = {}
+        for term in section.terms.values():
             if term.op == "=~":
                 latent[term.lhs].append(term.rhs)
-        indicators = Counter(term.rhs for term in terms if term.op == "=~")
-        outcomes = dict.fromkeys(term.lhs for term in terms if term.op == "~")
-        predictors = dict.fromkeys(term.rhs for term in terms if term.op == "~")
-        stated = dict.fromkeys(
-            name for term in terms if term.op in ("~~", "~1") for name in (term.lhs, term.rhs) if name
-        )
-        observed = _unique(name for name in (*indicators, *outcomes, *predictors, *stated) if name not in latent)
+                loaded.append(term.rhs)
+            elif term.op == "~":
+                outcomes[term.lhs] = predictors[term.rhs] = None
+            else:
+                stated[term.lhs] = stated[term.rhs or term.lhs] = None
+        indicators = Counter(loaded)
+        observed = tuple([name for name in {**indicators, **outcomes, **predictors, **stated} if name not in latent])
         modelled = {*latent, *indicators, *outcomes, *stated}
         exogenous = (name for name in predictors if name not in modelled and outcomes.keys().isdisjoint(factors(name)))
         return cls(latent, observed, indicators, outcomes, predictors, tuple(exogenous))
-
-
-def _unique(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))
 
 
 def default_covariances(roles: Roles, block: Block, index: int, options: Options) -> Iterator[Row]:

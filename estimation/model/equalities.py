@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from msgspec.structs import replace
+
 from estimation.errors import FedsemError, ModelError
 from estimation.model.table import Block, Row
 from estimation.options import Options
@@ -17,31 +19,39 @@ def full_name(row: Row, block: Block) -> str:
 
 def number_parameters(rows: Sequence[Row], blocks: Sequence[Block], options: Options) -> tuple[Row, ...]:
     """Give each set of equal rows one free parameter, or one fixed value if any of them is fixed."""
-    exempt = partial_keys(options)
+    tied, exempt = options.group_equal, partial_keys(options)
     _require_present(exempt, rows)
     referred = _referred_to(rows, blocks)
     sets: dict[Hashable, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
-        key = key_of(row.lhs, row.op, row.rhs)
         if row.label:
             sets[referred.get(row.label, row.label)].append(index)
-        elif options.group_equal and _kind(row, blocks[row.block]) in options.group_equal and key not in exempt:
-            sets[key].append(index)
+        elif tied and _kind(row, blocks[row.block]) in tied:
+            key = key_of(row.lhs, row.op, row.rhs)
+            sets[index if key in exempt else key].append(index)
         else:
             sets[index].append(index)
     _merge_references(sets, set(referred.values()))
     numbered, count = list(rows), 0
     for members in sets.values():
-        values = {rows[index].value for index in members} - {None}
-        if len(values) > 1 or (len(members) > 1 and any(rows[index].exogenous for index in members)):
-            row = rows[members[0]]
-            message = f"{row.lhs} {row.op} {row.rhs} is held equal to a parameter that is fixed to another value."
-            raise ModelError("conflicting-values", f"{message} Drop the label or a value, or use group_partial.")
-        is_free = not values and not rows[members[0]].exogenous
-        for index in members:
-            numbered[index] = rows[index]._replace(free=count if is_free else -1, value=next(iter(values), None))
-        count += is_free
+        first = rows[members[0]]
+        if members[1:] and (value := _common_value([rows[index] for index in members])) is not None:
+            for index in members:
+                numbered[index] = replace(rows[index], value=value)
+        elif first.value is None and not first.exogenous:
+            for index in members:
+                numbered[index] = replace(rows[index], free=count)
+            count += 1
     return tuple(numbered)
+
+
+def _common_value(equal: Sequence[Row]) -> float | None:
+    values = {row.value for row in equal} - {None}
+    if len(values) > 1 or any(row.exogenous for row in equal):
+        row = equal[0]
+        message = f"{row.lhs} {row.op} {row.rhs} is held equal to a parameter that is fixed to another value."
+        raise ModelError("conflicting-values", f"{message} Drop the label or a value, or use group_partial.")
+    return next(iter(values), None)
 
 
 def _referred_to(rows: Sequence[Row], blocks: Sequence[Block]) -> dict[str, int]:

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints
-from estimation.model.ram import INTERCEPT, PATH, Ram
+from estimation.model.ram import Ram
 from estimation.model.structure import Structure
 
 
@@ -26,23 +26,25 @@ class Intercepts:
     @classmethod
     def free(cls, structure: Structure) -> "Intercepts":
         """Those whose parameter is nothing but an intercept."""
-        is_intercept = np.concatenate([part.cells.kind for part in structure.parts]) == INTERCEPT
-        return cls(structure, ~np.isin(structure.parameter, [-1, *structure.parameter[~is_intercept]]))
+        is_intercept = np.concatenate([part.cells.is_intercept for part in structure.parts])
+        is_other = np.zeros(structure.table.size + 1, bool)
+        is_other[structure.parameter[~is_intercept]] = is_other[-1] = True
+        return cls(structure, ~is_other[structure.parameter])
 
     @classmethod
     def movable(cls, structure: Structure) -> "Intercepts":
         """The free ones that no constraint involves, and the means of the fixed x."""
-        table = structure.table
-        is_constrained = np.isin(structure.parameter, list(table.constrained))
-        is_x = [
-            row.exogenous and row.op == "~1" and not (row.block == 0 and row.lhs in table.both_levels)
-            for row in table.rows
-        ]
-        return cls(structure, (cls.free(structure).chosen & ~is_constrained) | is_x)
+        table, chosen = structure.table, cls.free(structure).chosen
+        if table.constrained:
+            chosen &= ~np.isin(structure.parameter, list(table.constrained))
+        for index in table.exogenous:
+            row = table.rows[index]
+            chosen[index] = row.op == "~1" and not (row.block == 0 and row.lhs in table.both_levels)
+        return cls(structure, chosen)
 
     @cached_property
     def rows(self) -> Ints:
-        return np.flatnonzero(self.chosen)
+        return self.chosen.nonzero()[0]
 
     @cached_property
     def spread(self) -> Floats:
@@ -118,7 +120,7 @@ class Shift:
         movable, structure = self.movable, self.movable.structure
         paths, carried = [], []
         for index, part in enumerate(structure.parts):
-            is_path = part.free_cells.kind == PATH
+            is_path = part.free_cells.is_path
             paths.append(part.free_rows[is_path])
             carried.append(self.moved(index)[part.free_cells.column[is_path]])
         rows = np.concatenate(paths)

@@ -4,22 +4,23 @@ It works in standardized units: each variable is divided by a scale, so a row's 
 times its `unit`. Fixed values and equalities are stated in raw units and converted here, once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from estimation.arrays import Floats, Ints
 from estimation.data.queries import Directions
 from estimation.data.weights import Point
-from estimation.model.ram import Cells, Ram
-from estimation.model.table import Block, ParameterTable, Row
+from estimation.model.cells import Cells
+from estimation.model.ram import Ram
+from estimation.model.table import Block, ParameterTable
 from estimation.model.turn import Turn, find_turns, turned
 
 
-@dataclass(frozen=True)
-class Jacobian:
+class Jacobian(Struct, frozen=True):
     """The derivatives of one group's moments: one direction for each free cell."""
 
     directions: Directions
@@ -31,7 +32,7 @@ class Jacobian:
         pulled = directions.left @ gradient.covariance
         if gradient.within is not None and directions.within is not None:
             pulled = np.where(directions.within[:, None], directions.left @ gradient.within, pulled)
-        return 2 * np.einsum("ap,ap->a", pulled, directions.right) + directions.mean @ gradient.mean
+        return 2 * np.vecdot(pulled, directions.right) + directions.mean @ gradient.mean
 
 
 def gather(matrices: Sequence[Floats], parameters: Sequence[Ints], size: int) -> Floats:
@@ -42,8 +43,7 @@ def gather(matrices: Sequence[Floats], parameters: Sequence[Ints], size: int) ->
     return total.reshape(size, size)
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     """One block, laid out for arithmetic."""
 
     block: Block
@@ -68,6 +68,8 @@ class Part:
     def moments(self, point: Point) -> tuple[Floats, Floats]:
         """This block's share of a group's mean and covariance, or of a gradient in them."""
         covariance = point.within if self.block.level == "within" and point.within is not None else point.covariance
+        if self.is_whole:
+            return point.mean, covariance
         return point.mean[self.place], covariance[self.place[:, None], self.place]
 
 
@@ -90,24 +92,22 @@ class Structure:
 
     @classmethod
     def of(cls, table: ParameterTable, scale: Floats) -> "Structure":
-        parameter = np.array([row.free for row in table.rows])
-        turns = tuple(find_turns(table))
-        rows = turned(table.rows, turns)
-        parts = _parts(table, rows, scale, parameter)
+        parameter, turns = table.parameter, tuple(find_turns(table))
+        fixed = turned(table, turns)
+        parts = _parts(table, fixed.tolist(), scale)
         unit = np.concatenate([part.cells.units(part.scale) for part in parts])
         is_free = parameter >= 0
         own_unit = np.ones(table.size + 1)
         own_unit[parameter[::-1]] = unit[::-1]  # the first of equal rows sets the parameter's unit
-        fixed = np.array([row.value or 0.0 for row in rows]) / unit
         offset = np.zeros((table.groups, len(scale)))
-        return cls(table, parts, parameter, unit, is_free * own_unit[parameter] / unit, fixed, offset, turns)
+        return cls(table, parts, parameter, unit, is_free * own_unit[parameter] / unit, fixed / unit, offset, turns)
 
     def turned_back(self, free: Floats) -> tuple["Structure", Floats]:
         """With the factors as the model states them, and the free parameters that these fitted ones amount to."""
         value_and_slopes, fixed = np.column_stack([self.values(free), self.slopes()]), self.fixed.copy()
         for turn in self.turns:
             loadings = turn.rows.ravel()
-            fixed[loadings] = np.array([self.table.rows[index].value for index in loadings]) / self.unit[loadings]
+            fixed[loadings] = self.table.fixed[loadings] / self.unit[loadings]
             for part in (self.parts[block] for block in turn.blocks):
                 is_factor = np.isin(part.block.variables, turn.factors)
                 its = np.flatnonzero(is_factor[part.cells.row] | is_factor[part.cells.column])
@@ -138,20 +138,22 @@ class Structure:
         return [Ram.of(part.cells, values[part.rows], len(part.scale)) for part in self.parts]
 
     def points(self, rams: Sequence[Ram]) -> list[Point]:
-        points = []
-        for blocks, offset in zip(self.members, self.offset, strict=True):
-            mean, covariances = -offset, []
+        points, width = [], self.width
+        for group, blocks in enumerate(self.members):
+            mean, covariances = -self.offset[group], []
             for index in blocks:
-                place, ram = self.parts[index].place, rams[index]
-                mean[place] += ram.mean[: len(place)]
-                covariances.append(np.zeros((self.width, self.width)))
-                covariances[-1][place[:, None], place] = ram.covariance[: len(place), : len(place)]
+                part, ram = self.parts[index], rams[index]
+                observed = len(part.place)
+                mean += part.widen(ram.mean[:observed], width)
+                covariances.append(part.widen(part.widen(ram.covariance[:observed, :observed], width).T, width).T)
             points.append(Point(mean, *reversed(covariances)))  # type: ignore[arg-type]
         return points
 
     def directions(self, block: int, ram: Ram, cells: Cells, factor: Floats) -> Directions:
         part = self.parts[block]
-        left, right, mean = (part.widen(each, self.width) for each in ram.derivatives(cells, len(part.place)))
+        left, right, mean = ram.derivatives(cells, len(part.place))
+        if not part.is_whole:
+            left, right, mean = part.widen(np.array([left, right, mean]), self.width)
         within = np.full(len(left), part.block.level == "within") if part.block.level else None
         return Directions(left * factor[:, None], right, mean * factor[:, None], within)
 
@@ -161,12 +163,14 @@ class Structure:
             for index, (part, ram) in enumerate(zip(self.parts, rams, strict=True))
         ]
         return [
-            Jacobian(
-                join([found[index] for index in blocks]),
-                np.concatenate([self.parameter[self.parts[index].free_rows] for index in blocks]),
-            )
-            for blocks in self.members
+            Jacobian(join(found[blocks[0] : blocks[-1] + 1]), parameter)
+            for blocks, parameter in zip(self.members, self._group_parameters, strict=True)
         ]
+
+    @cached_property
+    def _group_parameters(self) -> list[Ints]:
+        """The parameter of each free cell of each group."""
+        return [self.parameter[np.concatenate([self.parts[index].free_rows for index in its])] for its in self.members]
 
     def bend(self, rams: Sequence[Ram], gradients: Sequence[Point]) -> Floats:
         """The part of the Hessian that comes from the moments being nonlinear in the parameters."""
@@ -199,36 +203,32 @@ def join(several: Sequence[Directions]) -> Directions:
     )
 
 
-def _parts(table: ParameterTable, all_rows: Sequence[Row], scale: Floats, parameter: Ints) -> tuple[Part, ...]:
+def _parts(table: ParameterTable, fixed: list[float], scale: Floats) -> tuple[Part, ...]:
     position = {name: index for index, name in enumerate(table.variables)}
     scales = dict(zip(table.variables, scale.tolist(), strict=True))
-    ends = np.searchsorted([row.block for row in table.rows], np.arange(len(table.blocks) + 1)).tolist()
     parts = []
-    for block, start, stop in zip(table.blocks, ends, ends[1:], strict=False):
-        rows = all_rows[start:stop]
-        _scale_latent(block, rows, scales)
-        cells, free = Cells.of(rows, block), np.flatnonzero(parameter[start:stop] >= 0)
+    for index, (block, rows, cells) in enumerate(zip(table.blocks, table.spans, table.cells, strict=True)):
+        _scale_latent(table, index, fixed, scales)
+        free = (table.parameter[rows] >= 0).nonzero()[0]
         place = np.array([position[name] for name in block.observed])
         its_scale = np.array([scales[name] for name in block.variables])
         is_whole = block.observed == table.variables
-        parts.append(Part(block, slice(start, stop), cells, place, its_scale, start + free, cells.take(free), is_whole))
+        parts.append(Part(block, rows, cells, place, its_scale, rows.start + free, cells.take(free), is_whole))
     return tuple(parts)
 
 
-def _scale_latent(block: Block, rows: Sequence[Row], scales: dict[str, float]) -> None:
+def _scale_latent(table: ParameterTable, block: int, fixed: list[float], scales: dict[str, float]) -> None:
     """Guess each factor's spread from what sets its metric: a fixed loading, a fixed variance, or an indicator."""
-    loadings: dict[str, list[Row]] = {name: [] for name in block.latent}
-    for row in rows:
-        if row.op == "=~":
-            loadings[row.lhs].append(row)
-    variances = {row.lhs: row.value for row in rows if row.is_variance and row.value}
-    for name in lower_order_first({name: [row.rhs for row in its] for name, its in loadings.items()}):
-        marked = [scales.get(row.rhs, 1) / abs(row.value) for row in loadings[name] if row.value]
-        first = scales.get(loadings[name][0].rhs, 1) if loadings[name] else 1
+    loadings, rows = table.loadings[block], table.rows[table.spans[block]]
+    variances = {row.lhs: row.value for row in rows if row.op == "~~" and row.value and row.is_variance}
+    for name in lower_order_first(loadings):
+        its = loadings[name]
+        marked = [scales.get(indicator, 1) / abs(fixed[row]) for indicator, row in its.items() if fixed[row]]
+        first = scales.get(next(iter(its)), 1) if its else 1
         scales.setdefault(name, min(marked) if marked else abs(variances.get(name, first**2)) ** 0.5)
 
 
-def lower_order_first(indicators: dict[str, list[str]]) -> list[str]:
+def lower_order_first(indicators: Mapping[str, Collection[str]]) -> list[str]:
     """The factors, each after those that measure it, as far as loops allow."""
     waiting, ordered = dict(indicators), []
     while waiting:

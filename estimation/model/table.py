@@ -1,16 +1,25 @@
 """The parameter table: one row for each parameter, stated or default. Nothing downstream rereads model text."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from itertools import pairwise
+from operator import attrgetter
 
+import numpy as np
+from msgspec import Struct
+
+from estimation.arrays import Floats, Ints
+from estimation.model.cells import COVARIANCE, INTERCEPT, PATH, Cells
 from estimation.result import Level, Named, Notice, Placed
 from estimation.syntax.expressions import Node
 from estimation.syntax.statements import Comparison, TermOperator
 
+_KINDS = {"=~": PATH, "~": PATH, "~~": COVARIANCE, "~1": INTERCEPT}
 
-class Row(NamedTuple):
+
+class Row(Struct, frozen=True):
     lhs: str
     op: TermOperator
     rhs: str
@@ -61,6 +70,11 @@ class Block:
         """What follows a name in a message."""
         return f" ({self.level})" if self.level else "" if self.label is None else f" (group {self.label})"
 
+    def cells(self, rows: Sequence[Row]) -> Cells:
+        place = {name: index for index, name in enumerate(self.variables)}
+        found = [(_KINDS[row.op], place[(cell := row.cell)[0]], place[cell[1]]) for row in rows]
+        return Cells(*np.array(found, int).reshape(-1, 3).T.copy())
+
 
 @dataclass(frozen=True)
 class ParameterTable:
@@ -77,7 +91,42 @@ class ParameterTable:
     @cached_property
     def size(self) -> int:
         """The number of free parameters."""
-        return max((row.free for row in self.rows), default=-1) + 1
+        return int(self.parameter.max(initial=-1)) + 1
+
+    @cached_property
+    def parameter(self) -> Ints:
+        """Each row's free parameter, or -1."""
+        return np.array([row.free for row in self.rows], int)
+
+    @cached_property
+    def fixed(self) -> Floats:
+        """Each row's value, or 0 if it has none."""
+        return np.array([0.0 if row.value is None else row.value for row in self.rows])
+
+    @cached_property
+    def exogenous(self) -> list[int]:
+        """The rows that are fixed to the sample's values."""
+        return [index for index, row in enumerate(self.rows) if row.exogenous]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each block's rows."""
+        ends = [bisect_left(self.rows, block, key=attrgetter("block")) for block in range(len(self.blocks) + 1)]
+        return [slice(start, stop) for start, stop in pairwise(ends)]
+
+    @cached_property
+    def cells(self) -> list[Cells]:
+        """Those of each block's rows."""
+        return [block.cells(self.rows[span]) for block, span in zip(self.blocks, self.spans, strict=True)]
+
+    @cached_property
+    def loadings(self) -> list[dict[str, dict[str, int]]]:
+        """For each block and each of its factors, the row of each indicator's loading."""
+        found: list[dict[str, dict[str, int]]] = [{name: {} for name in block.latent} for block in self.blocks]
+        for index, row in enumerate(self.rows):
+            if row.op == "=~":
+                found[row.block][row.lhs][row.rhs] = index
+        return found
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -100,8 +149,9 @@ class ParameterTable:
     def moments(self) -> int:
         """How many means and covariances the model has to explain."""
         covariances = sum(len(block.observed) * (len(block.observed) + 1) // 2 for block in self.blocks)
-        means = {(self.blocks[row.block].group, row.lhs) for row in self.rows if row.exogenous and row.op == "~1"}
-        given = sum(row.exogenous and row.op == "~~" for row in self.rows) + sum(
+        of_x = [self.rows[index] for index in self.exogenous]
+        means = {(self.blocks[row.block].group, row.lhs) for row in of_x if row.op == "~1"}
+        given = sum(row.op == "~~" for row in of_x) + sum(
             name not in self.both_levels or name in self.blocks[1].fixed_x for _, name in means
         )
         return covariances + self.meanstructure * self.groups * len(self.variables) - given
@@ -132,4 +182,4 @@ class ParameterTable:
         return f"{row.lhs} {row.op} {row.rhs}".strip() + self.blocks[row.block].where
 
     def spell_free(self, parameters: set[int]) -> list[str]:
-        return [self.spell(row) for row in self.rows if row.free in parameters]
+        return [self.spell(row) for row in self.rows if row.free in parameters] if parameters else []

@@ -12,8 +12,8 @@ import numpy as np
 
 from estimation.arrays import Floats, Ints
 from estimation.linear import unit_rows
-from estimation.model.ram import COVARIANCE, PATH, Cells
-from estimation.model.table import Block, ParameterTable, Row
+from estimation.model.cells import COVARIANCE, PATH, Cells
+from estimation.model.table import Block, ParameterTable
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Turn:
             _among_all(block, self.factors, each) * scale / scale[:, None]
             for each in (self.mixture, np.linalg.inv(self.mixture).astype(float))
         )
-        kind, row, column = cells
+        kind, row, column = cells.kind, cells.row, cells.column
         by_row = back[row[:, None], row]
         mirrored = back[row[:, None], column] * back[column[:, None], row] * (row != column)
         of_covariances = by_row * back[column[:, None], column] + mirrored
@@ -47,7 +47,7 @@ def find_turns(table: ParameterTable) -> Iterator[Turn]:
     for factors, lines in _fixed_factors(table).items():
         if not 1 < len(factors) <= len(lines):
             continue
-        stated = np.array([[table.rows[index].value for index in line] for line in lines])
+        stated = table.fixed[np.array(lines)]
         if not 1e-11 < np.linalg.svd(unit_rows(stated.T), compute_uv=False)[-1] < 0.05:
             continue
         order = np.argsort(np.linalg.norm(stated, axis=0), kind="stable")
@@ -59,28 +59,25 @@ def find_turns(table: ParameterTable) -> Iterator[Turn]:
             yield turn
 
 
-def turned(rows: Sequence[Row], turns: Sequence[Turn]) -> Sequence[Row]:
-    """The rows with the loadings that are fitted."""
-    found = list(rows)
+def turned(table: ParameterTable, turns: Sequence[Turn]) -> Floats:
+    """Each row's fixed value, with the loadings that are fitted."""
+    fixed = table.fixed.copy()
     for turn in turns:
-        for index, loading in zip(turn.rows.ravel().tolist(), turn.loadings.flat, strict=True):
-            found[index] = rows[index]._replace(value=float(loading))
-    return found
+        fixed[turn.rows] = turn.loadings
+    return fixed
 
 
-def _fixed_factors(table: ParameterTable) -> dict[tuple[str, ...], list[list[int]]]:
+def _fixed_factors(table: ParameterTable) -> dict[tuple[str, ...], list[tuple[int, ...]]]:
     """Factors with the same indicators and no free loading, and the rows of each indicator's loadings, in any block."""
-    loadings: dict[tuple[int, str], dict[str, int]] = defaultdict(dict)
-    for index, row in enumerate(table.rows):
-        if row.op == "=~":
-            loadings[row.block, row.lhs][row.rhs] = index
+    held = {index for index, row in enumerate(table.rows) if row.free < 0 and row.label not in table.compared}
     alike: dict[tuple[int, tuple[str, ...]], dict[str, dict[str, int]]] = defaultdict(dict)
-    for (block, factor), its in loadings.items():
-        if all(table.rows[index].free < 0 and table.rows[index].label not in table.compared for index in its.values()):
-            alike[block, tuple(sorted(its))][factor] = its
-    found: dict[tuple[str, ...], list[list[int]]] = defaultdict(list)
+    for block, loadings in enumerate(table.loadings):
+        for factor, its in loadings.items():
+            if its and held.issuperset(its.values()):
+                alike[block, tuple(sorted(its))][factor] = its
+    found: dict[tuple[str, ...], list[tuple[int, ...]]] = defaultdict(list)
     for (_, indicators), factors in alike.items():
-        found[tuple(factors)] += [[its[indicator] for its in factors.values()] for indicator in indicators]
+        found[tuple(factors)] += zip(*(map(its.__getitem__, indicators) for its in factors.values()), strict=True)
     return found
 
 
@@ -88,19 +85,18 @@ def _keeps_the_model(table: ParameterTable, turn: Turn) -> bool:
     """Whether a random turn of random values leaves alone what is absent, fixed or constrained, and keeps all ties."""
     random, count = np.random.default_rng(0), len(turn.factors)
     mixture = np.eye(count) + np.triu(random.uniform(0.5, 1, (count, count)), 1)
-    parameter, block_of = np.array([(row.free, row.block) for row in table.rows]).T
-    fixed = np.array([row.value or 0 for row in table.rows])
+    parameter, fixed = table.parameter, table.fixed
     _, alike = np.unique(np.column_stack([parameter, fixed]), axis=0, return_inverse=True)
     before = random.uniform(1, 2, len(alike))[alike] * ((parameter >= 0) | (fixed != 0))
     before[turn.rows] = 0
     after = before.copy()
     for index in turn.blocks:
-        block, its = table.blocks[index], np.flatnonzero(block_of == index)
-        cells, forth = Cells.of([table.rows[row] for row in its], block), _among_all(block, turn.factors, mixture)
+        its, cells = table.spans[index], table.cells[index]
+        forth = _among_all(table.blocks[index], turn.factors, mixture)
         paths, residual, intercepts = cells.matrices(before[its], len(forth))
         means = np.diag(forth @ intercepts.diagonal())
         moved = np.array([forth @ paths @ np.linalg.inv(forth), forth @ residual @ forth.T, means])
-        after[its] = moved[cells]
+        after[its] = moved[cells.kind, cells.row, cells.column]
         if not np.allclose(cells.matrices(after[its], len(forth)), moved):
             return False
     shared = np.zeros(table.size + 1)

@@ -158,3 +158,12 @@ def test_a_result_is_plain_json_of_the_declared_shape(name):
     extras = dict.fromkeys(("modification_indices", "effects", "paths", "residuals", "matrices"), True)
     result = fit(model, columns, monte_carlo=100, **(options | extras))
     assert TypeAdapter(Result).validate_json(json.dumps(result, allow_nan=False), strict=True) == result
+
+
+@pytest.mark.parametrize("fixed_x", [True, False])
+def test_the_baseline_in_closed_form_is_the_fitted_one(fixed_x):
+    model, columns, options = case("observed")
+    closed, fitted = (
+        fit(model, columns, **options | {"estimator": name, "fixed_x": fixed_x})["fit"] for name in ("ML", "MLM")
+    )
+    assert closed["baseline_chisq"] == approx(fitted["baseline_chisq"], rel=1e-10)
