@@ -1,6 +1,7 @@
 """Parquet files, on the polars streaming engine."""
 
 from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 
 import polars as pl
@@ -9,6 +10,8 @@ from party_node.sources.cells import Notation
 from party_node.sources.declarations import Source
 from party_node.sources.reader import Batch, Reader, batch_rows, numbered
 
+_BATCHES_AT_ONCE = 8
+
 
 class ParquetReader(Reader):
     def __init__(self, path: Path, source: Source) -> None:
@@ -16,5 +19,16 @@ class ParquetReader(Reader):
         super().__init__(self._scan.collect_schema().names(), Notation.given(source.decimal))
 
     def batches(self, positions: Sequence[int], limit: int | None = None) -> Iterator[Batch]:
-        chosen = self._scan.select(pl.nth(positions)).slice(0, limit)
-        return numbered(chosen.collect_batches(chunk_size=batch_rows(len(positions)), engine="streaming"))
+        chosen, size = self._scan.select(pl.nth(positions)).slice(0, limit), batch_rows(len(positions))
+        return numbered(_frames(chosen, size))
+
+
+def _frames(chosen: pl.LazyFrame, size: int) -> Iterator[pl.DataFrame]:
+    """A query for each stretch of rows. In a single one the engine would hold whole row groups for each core."""
+    stretch = size * _BATCHES_AT_ONCE
+    for start in count(0, stretch):
+        frame = chosen.slice(start, stretch).collect(engine="streaming")
+        yield from frame.iter_slices(size)
+        if frame.height < stretch:
+            return
+        del frame
