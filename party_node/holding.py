@@ -1,16 +1,21 @@
 """One configured dataset: loaded once, loaded again when its source changes, and handed to jobs."""
 
 import hmac
+import tempfile
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+from estimation.data.mapped import map_file
 from estimation.data.needs import Needs
+from estimation.data.table import INDEX_ROWS, slices
 from estimation.errors import DataError
 from party_node import sources
 from party_node.config import DatasetConfig, Key
 from protocol.custody import Dataset, Keys
-from protocol.tokens import hash_keys
+from protocol.tokens import as_bytes, hash_keys
 
 _SMALL_BYTES = 2**24
 _KEY_REFUSALS = {"duplicate-key": "duplicate-keys", "blank-key": "blank-keys"}
@@ -69,8 +74,9 @@ class Holding:
         recipe = source, sources.stamp(source), columns, key
         if not self._loaded or self._loaded.recipe != recipe:
             self._loaded = None  # or two versions would be in memory at once
-            snapshot = sources.load(source, columns, key.column if key else None, spool_for(source, self._spool))
-            self._loaded = _Loaded(recipe, snapshot.without_keys(), _hashed(snapshot, key) if key else None)
+            spool = spool_for(source, self._spool)
+            snapshot = sources.load(source, columns, key.column if key else None, spool)
+            self._loaded = _Loaded(recipe, snapshot.without_keys(), _hashed(snapshot, key, spool) if key else None)
         return self._loaded
 
 
@@ -82,10 +88,17 @@ def spool_for(source: sources.Source, spool: Path) -> Path | None:
     return None if is_small(source) else spool
 
 
-def _hashed(snapshot: sources.Snapshot, key: Key) -> Keys | None:
+def _hashed(snapshot: sources.Snapshot, key: Key, spool: Path | None) -> Keys | None:
     if key.column in snapshot.problems or snapshot.keys is None:
         return None
-    return Keys(key.shared_name, key.namespace, hash_keys(key.namespace, snapshot.keys))
+    keys = snapshot.keys
+    if spool is None or not len(keys):
+        return Keys(key.shared_name, key.namespace, hash_keys(key.namespace, keys))
+    with tempfile.TemporaryFile(dir=spool) as file:
+        for place in slices(len(keys), INDEX_ROWS):
+            file.write(as_bytes(hash_keys(key.namespace, keys[place])))
+        file.flush()
+        return Keys(key.shared_name, key.namespace, map_file(file.fileno(), (len(keys), 2), np.uint64))
 
 
 def _require_key(snapshot: sources.Snapshot, key: Key, needs: Needs) -> None:

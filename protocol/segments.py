@@ -7,7 +7,7 @@ import numpy as np
 
 from estimation.arrays import Bools, Ints
 from estimation.data.patterns import pack, runs
-from estimation.data.table import slices
+from estimation.data.table import rows_where, slices
 from protocol.codec import violation
 from protocol.masks import fresh_secret
 from protocol.messages import Holders, Offered, Segments
@@ -48,7 +48,7 @@ def find_segments(session: Session, of_clusters: bool, key: bytes, digests: Dige
     if roster.linkers(of_clusters):
         session.answer(Offered(pack(usable[:0])))
         session.next_request(Segments)
-    return [Segment(of_clusters, alone, np.flatnonzero(usable))] if roster.is_usable(alone, of_clusters) else []
+    return [Segment(of_clusters, alone, rows_where(usable))] if roster.is_usable(alone, of_clusters) else []
 
 
 def _linked_segments(session: Session, of_clusters: bool, tokens: Digests, usable: Bools) -> list[Segment]:

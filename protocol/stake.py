@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from estimation.arrays import Ints
 from estimation.data.clusters import Clusters
 from estimation.data.holding import Holding
+from estimation.data.mapped import give_back
 from estimation.data.people import People
 from protocol.custody import Release
 from protocol.link_clusters import LinkedClusters, link_clusters
 from protocol.link_people import LinkedPeople, link_people
 from protocol.segments import Segment, share_token_key
 from protocol.session import Session
+
+_Item = TypeVar("_Item", bound=np.generic)
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +29,7 @@ class Stake:
 
     @classmethod
     def link(cls, session: Session) -> "Stake":
+        give_back(session.dataset.table.values)  # or linkage would come on top of what the last job left resident
         key = share_token_key(session)
         people: list[LinkedPeople] = link_people(session, key)
         clusters: list[LinkedClusters] = []
@@ -46,23 +52,22 @@ class Stake:
     def release(self, variables: tuple[str, ...]) -> Release:
         kinds = {kind: number for number, kind in enumerate(self.holding.kinds)}
         labels = {label: number for number, label in enumerate(dict.fromkeys(kind.label for kind in kinds))}
-        rows, cluster, stratum, shared = [], [], [], []
+        rows, cluster, stratum, shared, counts = [], [], [], [], []
         for block in self.holding.unit_blocks:
             members = block.members
             rows.append(members.rows)
             cluster.append(members.number if isinstance(members, Clusters) else members.cluster)
-            stratum.append(np.repeat(np.array([kinds[kind] for kind in block.kinds], np.int32), block.strata.count))
-            shared.append(
-                np.full(len(members.rows), len(self.parts(block.of_clusters)[block.part].segment.holders) > 1)
-            )
-        strata = _joined(stratum)
+            stratum += [kinds[kind] for kind in block.kinds]
+            shared += [len(self.parts(block.of_clusters)[block.part].segment.holders) > 1] * len(block.kinds)
+            counts += block.strata.count.tolist()
+        groups = np.array([labels[kind.label] for kind in kinds], np.min_scalar_type(len(labels)))
         release = Release(
             variables,
             _joined(rows),
-            np.array([labels[kind.label] for kind in kinds], np.int32)[strata],
-            strata,
+            _repeated(groups[stratum], counts),
+            _repeated(np.array(stratum, np.int32), counts),
             np.array([int.from_bytes(kind.observed).bit_count() for kind in kinds], int),
-            _joined(shared).astype(bool),
+            _repeated(np.array(shared, bool), counts),
             _joined([part for part in cluster if part is not None]) if self.holding.needs.cluster else None,
         )
         if self.holding.needs.two_level and self.people:
@@ -86,6 +91,13 @@ def _by_person(by_cluster: Release, people: Sequence[People]) -> Release:
         shared=by_cluster.shared[place],
         cluster=cluster,
     )
+
+
+def _repeated(values: NDArray[_Item], counts: Sequence[int]) -> NDArray[_Item]:
+    """Values that are all alike take no memory."""
+    if len(values) and (values == values[0]).all():
+        return np.broadcast_to(values[0], sum(counts))
+    return values.repeat(counts)
 
 
 def _joined(arrays: Sequence[Ints]) -> Ints:

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from estimation.arrays import Ints
+from estimation.data.mapped import give_back
 
 Words = NDArray[np.uint64]
 Digests = Words
@@ -26,6 +27,7 @@ def tokenize(digests: Digests, key: bytes) -> Digests:
     """Each digest under AES, as a keyed permutation of single blocks."""
     tokens = np.empty((len(digests) + 1, 2), "<u8")  # update_into wants a spare block
     Cipher(algorithms.AES(key), modes.ECB()).encryptor().update_into(as_bytes(digests), as_bytes(tokens))
+    give_back(digests)
     return tokens[:-1]
 
 

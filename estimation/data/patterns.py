@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimation.arrays import Bools, Ints
+from estimation.data.table import row_numbers
 
 Bits = NDArray[np.uint8]
 
@@ -33,6 +34,6 @@ def distinct(bits: Bits, width: int) -> tuple[Bools, Ints]:
 def runs(code: Ints, kinds: int) -> list[Ints]:
     """For each code from 0, the positions that have it, in order."""
     if kinds == 1:
-        return [np.arange(len(code))]
+        return [row_numbers(len(code))]
     order = np.argsort(code.astype(np.min_scalar_type(kinds)), kind="stable")  # narrow integers sort in linear time
     return np.split(order, np.bincount(code, minlength=kinds).cumsum()[:-1]) if kinds else []

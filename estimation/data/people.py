@@ -8,7 +8,7 @@ import numpy as np
 from estimation.arrays import Bools, Floats, Ints
 from estimation.data.needs import Needs, factors
 from estimation.data.patterns import Bits, pack, unpack
-from estimation.data.table import Labels, Table
+from estimation.data.table import Labels, Table, row_numbers
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +68,7 @@ def usable_rows(table: Table, needs: Needs) -> Bools:
             usable &= table.labels[column].codes >= 0
     if needs.missing == "listwise":
         columns = {column for name in needs.variables if table.holds(name) for column in factors(name)}
-        for place, values in table.chunks([name for name in table.names if name in columns], np.arange(len(table))):
+        for place, values in table.chunks([name for name in table.names if name in columns], row_numbers(len(table))):
             if np.isnan(values.max(initial=0)):
                 usable[place] &= ~np.isnan(values).any(axis=1)
     return usable

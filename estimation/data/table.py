@@ -7,9 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints
+from estimation.data.mapped import pass_over
 from estimation.data.needs import factors
 
 CHUNK_ROWS = 4096
+INDEX_ROWS = 2**18
+"""A chunk for work on a few words of each row."""
+_SPARSEST_PASS = 16
+"""Rows further apart than this would each cost a page fault if the pages were given back behind them."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,10 +73,36 @@ class Table:
         return {name: place for place, name in enumerate(self.names)}
 
     def _rows(self, rows: Ints) -> Floats:
-        if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
-            return self.values[rows[0] : rows[-1] + 1]
+        span = int(rows[-1]) - int(rows[0]) + 1 if len(rows) else 0
+        if 0 < span <= _SPARSEST_PASS * len(rows) and is_ascending(rows):
+            pass_over(self.values, span)
+            if span == len(rows):
+                return self.values[rows[0] : rows[-1] + 1]
         # take() is the faster gather, but would first copy a whole column-major table.
         return self.values.take(rows, axis=0) if self.values.flags.c_contiguous else self.values[rows]
+
+
+def row_numbers(count: int) -> Ints:
+    """0 to `count` − 1. Such arrays are most of a job's memory, so they take half of numpy's usual width."""
+    return np.arange(count, dtype=_row_type(count))
+
+
+def rows_where(flags: Bools | Ints) -> Ints:
+    """The places that are not zero, as narrow as `row_numbers`."""
+    rows, filled = np.empty(np.count_nonzero(flags), _row_type(len(flags))), 0
+    for place in slices(len(flags), INDEX_ROWS):
+        found = np.flatnonzero(flags[place])
+        rows[filled : filled + len(found)] = found + place.start
+        filled += len(found)
+    return rows
+
+
+def is_ascending(numbers: Ints) -> bool:
+    return bool((numbers[1:] > numbers[:-1]).all())
+
+
+def _row_type(count: int) -> type[np.int32 | np.int64]:
+    return np.int32 if count < 2**31 else np.int64
 
 
 def slices(stop: int, step: int = CHUNK_ROWS, start: int = 0) -> Iterator[slice]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from estimation.errors import RefusedError
+from party_node.heap import trim_heap
 from party_node.policy import holds, ledger, screening
 from party_node.policy.application import REVIEW_ALL, Application
 from party_node.policy.cohort import of_clusters, of_people
@@ -19,6 +20,7 @@ from party_node.policy.store import Store
 from protocol.custody import Finding, Release
 
 _POLL_SECONDS = 0.2
+_MANY_ROWS = 2**21
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Case:
                 decided = holds.precedent(db, self._scope(roster))
                 if not decided or decided[1] != "approved":
                     findings.append(roster)
+        if len(self._application.dataset.table) > _MANY_ROWS:
+            trim_heap()  # linked rows are read in no order, so from here on all of their numbers are resident
         return [*findings, REVIEW_ALL] if self._rules.review_all else findings
 
     def clear(self, findings: Sequence[Finding], announce: Callable[[Sequence[str]], None]) -> list[Ruling]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from estimation.arrays import Bools, Floats, Ints
 from estimation.data.needs import Needs, factors
-from estimation.data.table import Table
+from estimation.data.table import Table, is_ascending, rows_where
 from protocol.custody import Dataset, Keys, Release
 from protocol.tokens import as_bytes, hash_keys
 
@@ -69,7 +69,8 @@ def of_people(name: str, source: str, dataset: Dataset, release: Release, needs:
     if release.twice is not None:
         stratum, widths = 2 * stratum + release.twice, widths.repeat(2)
     shared = np.zeros(len(dataset.table), bool)
-    shared[release.rows[release.shared]] = True
+    if release.shared.any():
+        shared[release.rows] = release.shared
     strata = _cut(len(dataset.table), release.rows, stratum, release.group, widths)
     partners = sorted(set(needs.variables) - set(release.variables)) if release.shared.any() else []
     variables = _named_alike(release.variables)
@@ -116,10 +117,12 @@ def _named_alike(variables: Sequence[str]) -> tuple[str, ...]:
 
 
 def _cut(length: int, rows: Ints, stratum: Ints, group: Ints, widths: Ints) -> list[Stratum]:
+    if len(widths) == 1 and is_ascending(rows):
+        return [Stratum(rows, 0, int(widths[0]))]
     label = np.zeros(length, np.min_scalar_type(len(widths)))
     if len(widths) == 1:
         label[rows] = 1
-        return [Stratum(np.flatnonzero(label), 0, int(widths[0]))]
+        return [Stratum(rows_where(label), 0, int(widths[0]))]
     label[rows] = stratum + 1
     groups = np.zeros(len(widths), int)
     groups[stratum] = group

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimation.arrays import Ints
+from estimation.data.table import is_ascending, rows_where
 from party_node.policy import marks
 from party_node.policy.cohort import Cohort
 from party_node.policy.register import identify, known_units
@@ -41,7 +42,7 @@ class UnitSet:
     def units(self) -> Ints:
         if len(self.packed) == 4 * self.size:
             return np.frombuffer(self.packed, "<u4")
-        return np.flatnonzero(np.unpackbits(np.frombuffer(self.packed, np.uint8)).view(bool))
+        return rows_where(np.unpackbits(np.frombuffer(self.packed, np.uint8)).view(bool))
 
     @cached_property
     def digest(self) -> bytes:
@@ -96,7 +97,7 @@ class Ledger:
     def sketch(self, at: int) -> NDArray[np.uint32]:
         if at not in self._sketches:
             rows = self.cohort.rows(self.cohort.spans[at])
-            rows = rows[np.argsort(self.numbers[rows], kind="stable")]
+            rows = _ordered_by(self.numbers[rows], rows)
             self._sketches[at] = marks.sketch(self.cohort.data.table, self.cohort.variables, rows, self._secret)
         return self._sketches[at]
 
@@ -193,6 +194,10 @@ class Ledger:
 
     def _set(self, number: int) -> UnitSet:
         return UnitSet(*self._db.execute("SELECT size, packed FROM sets WHERE id = ?", (number,)).fetchone())
+
+
+def _ordered_by(numbers: Ints, rows: Ints) -> Ints:
+    return rows if is_ascending(numbers) else rows[np.argsort(numbers, kind="stable")]
 
 
 def confirm(db: sqlite3.Connection, claim: bytes) -> bool:

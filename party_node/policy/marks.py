@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimation.arrays import Floats, Ints
-from estimation.data.table import Table
+from estimation.data.table import INDEX_ROWS, Table, row_numbers, slices
 from protocol.tokens import Digests, hash_keys, tokenize
 
 Marks = NDArray[np.uint64]
@@ -17,22 +17,29 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def of_keys(digests: Digests, secret: bytes) -> Marks:
-    return tokenize(digests, secret)[:, 0].copy()
+    marks = np.empty(len(digests), np.uint64)
+    for place in slices(len(digests), INDEX_ROWS):
+        marks[place] = tokenize(digests[place], secret)[:, 0]
+    return marks
 
 
 def of_rows(table: Table, numbers: Sequence[str], labels: Sequence[str], secret: bytes) -> Marks:
     """Equal for rows that are equal in these columns."""
-    content = np.zeros((len(table), 2), np.uint64)
+    marks = np.empty(len(table), np.uint64)
     weights = hash_keys("column", numbers) | np.uint64(1)
-    for place, block in table.chunks(numbers, np.arange(len(table))):
+    for place, block in table.chunks(numbers, row_numbers(len(table))):
         cells = _cells(block)
         cells *= weights[:, 0]
         cells ^= cells >> np.uint64(29)
-        content[place, 0] = np.einsum("np,p->n", cells, weights[:, 1])
-    for name in labels:
-        column = table.labels[name]
-        content[:, 1] += np.append(hash_keys(name, column.names)[:, 0], np.uint64(0))[column.codes]
-    return of_keys(content, secret)
+        marks[place] = np.einsum("np,p->n", cells, weights[:, 1])
+    hashed = {name: np.append(hash_keys(name, table.labels[name].names)[:, 0], np.uint64(0)) for name in labels}
+    for place in slices(len(table), INDEX_ROWS):
+        content = np.zeros((place.stop - place.start, 2), np.uint64)
+        content[:, 0] = marks[place]
+        for name in labels:
+            content[:, 1] += hashed[name][table.labels[name].codes[place]]
+        marks[place] = of_keys(content, secret)
+    return marks
 
 
 def sketch(table: Table, variables: Sequence[str], rows: Ints, secret: bytes) -> NDArray[np.uint32]:
@@ -54,8 +61,11 @@ def sketch(table: Table, variables: Sequence[str], rows: Ints, secret: bytes) ->
 
 def parity(people: Ints) -> int:
     """64 bits, in which two sets of people differ no more often than they have people not in common."""
-    spread = people.astype(np.uint64) * _GOLDEN
-    return int(np.bitwise_xor.reduce(np.uint64(1) << (spread >> np.uint64(58))).view(np.int64))
+    bits = np.uint64(0)
+    for place in slices(len(people), INDEX_ROWS):
+        spread = people[place].astype(np.uint64) * _GOLDEN
+        bits ^= np.bitwise_xor.reduce(np.uint64(1) << (spread >> np.uint64(58)))
+    return int(bits.view(np.int64))
 
 
 def _cells(block: Floats) -> Marks:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from estimation.arrays import Ints
+from estimation.data.table import INDEX_ROWS, is_ascending, row_numbers, slices
 from party_node.policy import marks
 from party_node.policy.cohort import Cohort
 from party_node.policy.marks import Marks
@@ -78,12 +79,15 @@ def identify(db: sqlite3.Connection, secret: bytes, cohort: Cohort) -> Ints:
     if found := db.execute(query, (cohort.source, data.version, basis)).fetchone():
         return _numbering(found[0], len(data.table))
     numbers, known = _renumber(db, secret, cohort)
-    is_plain = np.array_equal(numbers, np.arange(len(known)))
+    is_plain = len(numbers) == len(known) and is_ascending(numbers)
     numbering = b"" if is_plain else numbers.astype("<u4").tobytes()
-    db.execute(
-        "INSERT OR REPLACE INTO registers VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (cohort.source, cohort.name, cohort.unit, data.version, basis, numbering, as_bytes(known)),
-    )
+    row = db.execute(
+        "INSERT OR REPLACE INTO registers VALUES (?, ?, ?, ?, ?, ?, zeroblob(?))",
+        (cohort.source, cohort.name, cohort.unit, data.version, basis, numbering, known.nbytes),
+    ).lastrowid
+    assert row is not None
+    with db.blobopen("registers", "marks", row) as stored:  # as a parameter, they would be copied twice
+        stored.write(as_bytes(known))
     return numbers
 
 
@@ -93,7 +97,7 @@ def _renumber(db: sqlite3.Connection, secret: bytes, cohort: Cohort) -> tuple[In
     present = basis.marks(data, secret)
     assert present is not None
     if not count:
-        return np.arange(len(present)), present
+        return row_numbers(len(present)), present
     own = next(_registers(db, "source = ?", cohort.source), None)
     others = list(_registers(db, "cohort = ? AND source != ?", cohort.name, cohort.source))
     nearest = own or max(others, key=lambda other: other.is_akin(data, secret))
@@ -132,10 +136,11 @@ def _match(earlier: Marks, present: Marks) -> Ints:
     """The place of each present mark among the earlier ones, or -1. Equal rows are matched in their order."""
     earlier_order, present_order = np.argsort(earlier, kind="stable"), np.argsort(present, kind="stable")
     known, sought = earlier[earlier_order], present[present_order]
-    place = np.searchsorted(known, sought) + np.arange(len(sought)) - np.searchsorted(sought, sought)
-    is_known = place < np.searchsorted(known, sought, side="right")
     numbers = np.full(len(present), -1)
-    numbers[present_order[is_known]] = earlier_order[place[is_known]]
+    for at in slices(len(sought), INDEX_ROWS):
+        place = np.searchsorted(known, sought[at]) + np.arange(at.start, at.stop) - np.searchsorted(sought, sought[at])
+        is_known = place < np.searchsorted(known, sought[at], side="right")
+        numbers[present_order[at][is_known]] = earlier_order[place[is_known]]
     return numbers
 
 

@@ -155,7 +155,8 @@ def _batches(cohort: Cohort, strata: Iterable[int]) -> Iterator[tuple[list[int],
         step = max(1, CHUNK_ROWS // size)
         for start in range(0, len(numbers), step):
             batch = numbers[start : start + step]
-            yield batch, np.array([cohort.strata[number].rows for number in batch])
+            rows = [cohort.strata[number].rows for number in batch]
+            yield batch, rows[0][None] if len(rows) == 1 else np.array(rows)
 
 
 def _by_sharing(cases: Iterable[tuple[bool, _Case]]) -> list[tuple[bool, list[_Case]]]:

@@ -1,7 +1,6 @@
 """Gathering batches of numbers into one row-major array, in memory or on disk."""
 
 import io
-import mmap
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import IO
 import numpy as np
 
 from estimation.arrays import Floats
+from estimation.data.mapped import map_file
 
 
 class MatrixWriter:
@@ -38,7 +38,7 @@ class MatrixWriter:
             return np.frombuffer(self._file.getvalue()).reshape(shape)
         with self._file:
             self._file.flush()
-            return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)).reshape(shape)
+            return map_file(self._file.fileno(), shape, np.float64)
 
     def _narrow(self, names: Sequence[str]) -> None:
         """Close up, in place, the columns that turned out to be bad after their first rows were written."""

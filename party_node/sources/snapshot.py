@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
+from estimation.data.mapped import pass_over
 from estimation.data.table import Table, slices
 from estimation.errors import DataError
 from party_node.sources.declarations import Column, Frame, Source
@@ -80,6 +81,7 @@ def _digest(table: Table, keys: pl.Series | None) -> str:
     digest = hashlib.sha256(json.dumps(outline).encode())
     for rows in slices(len(table), _HASHED_ROWS):
         digest.update(table.values[rows].tobytes())
+        pass_over(table.values, _HASHED_ROWS)
         for labels in table.labels.values():
             digest.update(labels.codes[rows].tobytes())
         if keys is not None:

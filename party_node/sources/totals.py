@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from estimation.arrays import Floats
+from estimation.data.mapped import pass_over
 from estimation.data.table import slices
 from estimation.errors import DataError
 
@@ -31,6 +32,7 @@ def refuse_sums(values: Floats) -> None:
     for rows in slices(len(values) - 1):
         sums += np.nansum(values[rows], axis=0)
         terms += (np.abs(values[rows]) > 0).sum(axis=0)
+        pass_over(values, rows.stop - rows.start)
     telling = terms[filled & (sums != 0)].max(initial=0) >= _FEWEST_TERMS
     if telling and np.allclose(values[-1, filled], sums[filled], rtol=1e-6, atol=0):
         raise _totals()

@@ -1,0 +1,81 @@
+"""What only a large source meets, brought down to a small one: the spool, pages given back, and work in chunks."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import polars as pl
+import pytest
+
+from estimation.data.mapped import give_back, pass_over
+from estimation.data.needs import Needs
+from party_node.config import DatasetConfig
+from party_node.holding import Holding
+from party_node.sources import Column, Source, load
+from tests.party_node.policy.desk import Desk, dataset, normal, take
+
+CHUNKED = ("estimation.data.table", "party_node.holding", "party_node.policy.marks", "party_node.policy.register")
+
+
+def shrink(monkeypatch):
+    monkeypatch.setattr("party_node.holding._SMALL_BYTES", 0)
+    monkeypatch.setattr("estimation.data.mapped.WINDOW_BYTES", 100)
+    monkeypatch.setattr("party_node.policy.case._MANY_ROWS", 0)
+    for module in CHUNKED:
+        monkeypatch.setattr(f"{module}.INDEX_ROWS", 7)
+
+
+@pytest.mark.parametrize("rows", [0, 300])
+def test_a_spooled_dataset_equals_one_in_memory(tmp_path, monkeypatch, rows):
+    pl.DataFrame(normal(rows) | {"id": np.arange(rows)}).write_parquet(file := tmp_path / "data.parquet")
+    key = {"column": "id", "namespace": "n"}
+    config = DatasetConfig(source={"path": file}, variables={name: {} for name in "abc"}, key=key)
+    plain = Holding(tmp_path / "spool", b"salt").provide(config, Needs(("a",)))
+    shrink(monkeypatch)
+    spooled = Holding(tmp_path / "spool", b"salt").provide(config, Needs(("a",)))
+    give_back(spooled.keys.digests)
+    assert spooled.version == plain.version
+    assert np.array_equal(spooled.keys.digests, plain.keys.digests)
+    for chosen in (np.arange(rows), np.arange(0, rows, 3), np.arange(rows)[::-1]):
+        assert np.array_equal(spooled.table.read("abc", chosen), plain.table.values[chosen])
+    assert not list((tmp_path / "spool").iterdir())
+
+
+def test_changes_to_a_users_own_mapped_array_are_never_dropped(tmp_path, monkeypatch):
+    shrink(monkeypatch)
+    np.zeros(5000).tofile(tmp_path / "values")
+    values = np.memmap(tmp_path / "values", float, mode="c")
+    values[:] = 1
+    give_back(values)
+    pass_over(values, len(values))
+    assert values.all()
+
+
+@pytest.mark.parametrize("rows", [2047, 2048, 2049, 5000])
+def test_stretches_of_parquet_join_up_across_row_groups(tmp_path, monkeypatch, rows):
+    monkeypatch.setattr("party_node.sources.reader.BATCH_CELLS", 1)
+    monkeypatch.setattr("party_node.sources.parquet._BATCHES_AT_ONCE", 2)
+    pl.DataFrame({"a": np.arange(rows)}).write_parquet(file := tmp_path / "data.parquet", row_group_size=700)
+    assert load(Source(file), [Column("a", "a")]).table.values[:, 0].tolist() == list(range(rows))
+
+
+@pytest.mark.parametrize("is_keyed", [True, False])
+def test_findings_and_ledger_do_not_depend_on_the_chunks(tmp_path, monkeypatch, is_keyed):
+    people = {name: values.round() for name, values in normal(300).items()}  # so that some rows are equal
+
+    def history(path):
+        desk, found = Desk(path), []
+        for rows in (np.arange(280), np.arange(2, 280)[::-1], np.arange(300)):
+            keys = [f"person {row}" for row in rows] if is_keyed else None
+            data = dataset(take(people, rows), {"g": [f"g{row % 2}" for row in rows]}, keys)
+            found += [desk.findings(data), desk.findings(data, rows=np.arange(3, 250))]
+        with closing(sqlite3.connect(path)) as db:
+            return found, [db.execute(f"SELECT * FROM {name}").fetchall() for name in ("registers", "sets", "entries")]
+
+    Desk(tmp_path / "whole.db").policy.close()
+    shutil.copy(tmp_path / "whole.db", tmp_path / "chunked.db")
+    whole = history(tmp_path / "whole.db")
+    shrink(monkeypatch)
+    assert any(whole[0])
+    assert history(tmp_path / "chunked.db") == whole
