@@ -1,11 +1,12 @@
-"""Many rows, many nodes and slow links: python -m benchmarks.scale [rows | nodes | delay ...]."""
+"""Many rows, many nodes and slow links: python -m benchmarks.scale [rows | capped | nodes | delay ...]."""
 
 import argparse
 import importlib
+import os
+import sqlite3
 import tempfile
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,6 +18,8 @@ from benchmarks.slow_link import slow_link
 from benchmarks.timing import Workload, timed
 
 DELAY = 0.05
+CAPPED_ROWS = 10_000_000
+CAP_BYTES = 800 * 10**6
 
 
 def processes() -> tuple[psutil.Process, list[psutil.Process]]:
@@ -26,36 +29,84 @@ def processes() -> tuple[psutil.Process, list[psutil.Process]]:
     return coordinator, [child for child in children if "fedsem.rehearsal_node" in child.cmdline()]
 
 
-@contextmanager
-def peak_memory(watched: list[psutil.Process]) -> Iterator[list[float]]:
-    """In MB, less the pages that are mapped from files, which the system takes back when it needs them."""
-    peaks, done = [0.0] * len(watched), threading.Event()
+def peak_mb(*watched: psutil.Process) -> str:
+    """The highest resident size that any of them has had since it started, mapped pages included: Linux's VmHWM."""
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in watched)
+    return f"{max(int(status.split('VmHWM:')[1].split()[0]) for status in statuses) * 1024 / 1e6:,.0f}"
 
-    def sample() -> None:
-        while not done.wait(0.02):
-            now = [(memory.rss - memory.shared) / 1e6 for memory in map(psutil.Process.memory_info, watched)]
-            peaks[:] = map(max, peaks, now)
 
-    threading.Thread(target=sample, daemon=True).start()
-    try:
-        yield peaks
-    finally:
-        done.set()
+def require_pooled(result: fedsem.Result, pooled: fedsem.Result) -> None:
+    """To the tolerances that the project promises."""
+    got, wanted = result.to_dict(), pooled.to_dict()
+    people = wanted["fit"]["ntotal"]
+    if got["fit"]["ntotal"] != people or abs(got["fit"]["chisq"] - wanted["fit"]["chisq"]) > 1e-4 + 1e-7 * people:
+        raise SystemExit(f"The fit is {got['fit']}, but the pooled one is {wanted['fit']}.")
+    for row, exact in zip(got["parameters"], wanted["parameters"], strict=True):
+        for name in ("est", "se"):
+            if abs(row[name] - exact[name]) > 1e-6 * abs(exact[name]) + 1e-5 * exact["se"]:
+                raise SystemExit(f"A parameter is {row}, but the pooled one is {exact}.")
 
 
 def rows(folder: Path) -> None:
-    print("| rows × 30 | layout | seconds | MB sent | coordinator MB | node MB | node's numeric data, MB |")
-    print("| --- " * 7 + "|")
+    print(
+        "| rows × 30 | layout | seconds | MB sent | coordinator MB | node MB, loading | node MB, in all "
+        "| a node's numbers, MB |\n" + "| --- " * 8 + "|"
+    )
     for count in (1_000_000, 10_000_000):
         workload = Workload.make("registry", folder, 2, count)
+        pooled = fedsem.fit(workload.model, workload.pooled, **workload.options)
         for layout in ("vertical", "horizontal"):
             with fedsem.rehearsal(*workload.parties(layout)) as client:
                 coordinator, nodes = processes()
-                with peak_memory([coordinator, *nodes]) as peaks:
-                    seconds, result = timed(client.fit, workload.model, **workload.options)
+                loading = peak_mb(*nodes)
+                seconds, result = timed(client.fit, workload.model, **workload.options)
+                memory = f"{peak_mb(coordinator)} | {loading} | {peak_mb(*nodes)} | {count * 80 / 1e6:.0f}"
+            require_pooled(result, pooled)
             sent = result.to_dict()["federation"]["bytes"] / 1e6
-            memory = f"{peaks[0]:.0f} | {max(peaks[1:]):.0f} | {count * 80 / 1e6:.0f}"
-            print(f"| {count:,} | {layout} | {seconds:.2f} | {sent:.3g} | {memory} |", flush=True)
+            print(f"| {count:,} | {layout} | {seconds:.2f} | {sent:,.{2 if sent < 1 else 0}f} | {memory} |", flush=True)
+
+
+def capped(folder: Path) -> None:
+    """One node has all rows but a few, whose numbers are several times the memory that it may allocate."""
+    print("| source | numbers, MB | cap, MB | node MB | seconds to start and load | seconds for the job |")
+    print("| --- " * 6 + "|")
+    workload = Workload.make("registry", folder, 2, CAPPED_ROWS + 1000)
+    pooled = fedsem.fit(workload.model, workload.pooled, **workload.options)
+    scan = pl.scan_parquet(workload.pooled)
+    scan.head(CAPPED_ROWS).sink_parquet(parquet := folder / "large.parquet")
+    _write_sqlite(pl.scan_parquet(parquet), database := folder / "large.sqlite")
+    for name, source in {"Parquet": fedsem.Source(parquet), "SQLite": fedsem.Source(database, table="people")}.items():
+        with _capped_nodes():
+            loading, client = timed(fedsem.rehearsal, {"large": source, "small": scan.slice(CAPPED_ROWS).collect()})
+        with client:
+            seconds, result = timed(client.fit, workload.model, **workload.options)
+            memory = f"{CAPPED_ROWS * 240 / 1e6:,.0f} | {CAP_BYTES / 1e6:.0f} | {peak_mb(*processes()[1])}"
+        require_pooled(result, pooled)
+        print(f"| {name} | {memory} | {loading:.0f} | {seconds:.1f} |", flush=True)
+
+
+def _write_sqlite(scan: pl.LazyFrame, path: Path) -> None:
+    names = scan.collect_schema().names()
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(f"CREATE TABLE people ({', '.join(f'{name} REAL' for name in names)})")
+        for batch in scan.collect_batches():
+            db.executemany(f"INSERT INTO people VALUES ({', '.join('?' * len(names))})", batch.iter_rows())
+
+
+@contextmanager
+def _capped_nodes() -> Iterator[None]:
+    """Each node gets its limit before it is told its source. The limit counts threads' stacks, so polars has two."""
+    child = importlib.import_module("fedsem.rehearsal_child").Child
+    tell = child.tell
+
+    def limited(process: object, message: dict[str, object]) -> None:
+        if "source" in message:
+            for node in processes()[1]:
+                node.rlimit(psutil.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
+        tell(process, message)
+
+    with patch.object(child, "tell", limited), patch.dict(os.environ, POLARS_MAX_THREADS="2"):
+        yield
 
 
 def nodes(folder: Path) -> None:
@@ -105,7 +156,7 @@ def _distant_rehearsal(workload: Workload) -> Iterator[fedsem.Client]:
 
 
 def main() -> None:
-    parts = {"rows": rows, "nodes": nodes, "delay": delay}
+    parts = {"rows": rows, "capped": capped, "nodes": nodes, "delay": delay}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name in parser.parse_args().parts:
