@@ -80,13 +80,13 @@ class _Token(Struct, frozen=True):
 
 def read_lines(text: str) -> list[Header | Relation]:
     require_at_most(len(text), MAX_CHARACTERS, "characters of model text")
-    feed: Any = _parser().parse_interactive("").parser_state.feed_token
+    feed: Any = _parser().parse_interactive("").feed_token
     try:
         for token in _tokens(text):
             feed(token)
     except UnexpectedToken:
         raise token.position.error("syntax", _explain(token)) from None
-    lines: list[Header | Relation] = feed(_Token("$END", "", token.position), is_end=True)
+    lines: list[Header | Relation] = feed(_Token("$END", "", token.position))
     return lines
 
 
