@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -76,12 +77,19 @@ class Jobs:
         live = self._live.get(id)
         status = live.status if live else await self._journal.read(records.status, id)
         if status is None or _owner(caller) not in (None, status.researcher):
-            raise RefusedError("unknown-job", "You have no job with that id.")
+            raise _unknown_job()
         return await live.watch(wait, seen) if live and wait else status
 
     async def request(self, caller: Caller, id: str) -> JobRequest:
-        await self.status(caller, id)
-        return await self._journal.read(records.request, id)
+        return (await self.requests(caller, [id]))[id]
+
+    async def requests(self, caller: Caller, ids: Sequence[str]) -> dict[str, JobRequest]:
+        if not self._live.keys().isdisjoint(ids):
+            await self._journal.sync()  # a job is live a moment before it is stored
+        found = await self._journal.read(records.requests, ids, _owner(caller))
+        if found.keys() != set(ids):
+            raise _unknown_job()
+        return {id: found[id] for id in ids}
 
     async def result(self, caller: Caller, id: str, wait: float = 0) -> bytes:
         """As JSON. Raises the job's own error if it failed."""
@@ -171,6 +179,10 @@ class Jobs:
         del self._live[final.id], self._tasks[final.id]
         self.outcomes[state] += 1
         logger.info(event.kind, extra={"job": final.id, "researcher": final.researcher, "code": error and error.code})
+
+
+def _unknown_job() -> RefusedError:
+    return RefusedError("unknown-job", "You have no job with that id.")
 
 
 def _owner(caller: Caller) -> str | None:

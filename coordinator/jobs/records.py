@@ -1,5 +1,6 @@
 """Jobs in the database. A row says `queued` until its job has finished."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import msgspec
@@ -51,8 +52,10 @@ def status(connection: sa.Connection, id: str) -> JobStatus | None:
     return _statuses.decode(found) if found else None
 
 
-def request(connection: sa.Connection, id: str) -> JobRequest:
-    return JobRequest.model_validate_json(connection.scalars(sa.select(jobs.c.request).where(jobs.c.id == id)).one())
+def requests(connection: sa.Connection, ids: Sequence[str], researcher: str | None) -> dict[str, JobRequest]:
+    own = jobs.c.researcher == researcher if researcher else sa.true()
+    rows = connection.execute(sa.select(jobs.c.id, jobs.c.request).where(jobs.c.id.in_(ids), own))
+    return {id: JobRequest.model_validate_json(request) for id, request in rows}
 
 
 def result(connection: sa.Connection, id: str) -> bytes:

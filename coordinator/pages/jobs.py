@@ -26,7 +26,8 @@ async def list_jobs(visit: PersonVisit, state: State | Literal[""] = "", before:
     found = await jobs.newest(caller, state or None, timestamp(before) if before else None, JOBS_PER_PAGE + 1)
     shown = found[:JOBS_PER_PAGE]
     older = shown[-1].submitted if len(found) > len(shown) else None
-    models = {job.id: (await jobs.request(caller, job.id)).text[:_MODEL_SHOWN] for job in shown}
+    requests = await jobs.requests(caller, [job.id for job in shown])
+    models = {id: request.text[:_MODEL_SHOWN] for id, request in requests.items()}
     return visit.page(
         "jobs.html", jobs=shown, models=models, states=get_args(State), state=state, before=before, older=older
     )
@@ -59,5 +60,5 @@ async def compare_jobs(visit: PersonVisit, job: Annotated[list[Word] | None, Que
     if not 2 <= len(ids) <= MAX_MODELS:
         raise ModelError("too-few-jobs", f"Go back and tick from 2 to {MAX_MODELS} finished jobs to compare.")
     comparison = await visit.service.studies.compare(visit.caller, ids)
-    requests = {id: await visit.service.jobs.request(visit.caller, id) for id in ids}
+    requests = await visit.service.jobs.requests(visit.caller, ids)
     return await visit.heavy_page("compare.html", comparison=comparison, requests=requests)
