@@ -32,6 +32,7 @@ class Intake:
         self.not_labels: Problems = {}
         self.not_keys: Problems = {}
         self._reader = reader
+        self._batches = reader.frugal_batches if spool else reader.batches
         self._numeric = self._find((column for column in columns if column.type != "text"), self.not_numbers)
         self._labelled = self._find((column for column in columns if column.type != "number"), self.not_labels)
         self._keyed = self._find([Column(key, key, "text")] if key is not None else [], self.not_keys)
@@ -43,7 +44,7 @@ class Intake:
         self._key_places: list[Ints] = []
 
     def run(self) -> tuple[Table, pl.Series | None]:
-        for batch in self._reader.batches(self._positions) if self._positions else ():
+        for batch in self._batches(self._positions) if self._positions else ():
             self._take(batch)
         names = tuple(column.name for column in self._numeric)
         labels = {column.name: self._coders[column.name].finish(self._codes[column.name]) for column in self._labelled}

@@ -19,11 +19,14 @@ class ParquetReader(Reader):
         super().__init__(self._scan.collect_schema().names(), Notation.given(source.decimal))
 
     def batches(self, positions: Sequence[int], limit: int | None = None) -> Iterator[Batch]:
-        chosen, size = self._scan.select(pl.nth(positions)).slice(0, limit), batch_rows(len(positions))
-        return numbered(_frames(chosen, size))
+        chosen = self._scan.select(pl.nth(positions)).slice(0, limit)
+        return numbered(chosen.collect_batches(chunk_size=batch_rows(len(positions)), engine="streaming"))
+
+    def frugal_batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        return numbered(_in_stretches(self._scan.select(pl.nth(positions)), batch_rows(len(positions))))
 
 
-def _frames(chosen: pl.LazyFrame, size: int) -> Iterator[pl.DataFrame]:
+def _in_stretches(chosen: pl.LazyFrame, size: int) -> Iterator[pl.DataFrame]:
     """A query for each stretch of rows. In a single one the engine would hold whole row groups for each core."""
     stretch = size * _BATCHES_AT_ONCE
     for start in count(0, stretch):

@@ -41,6 +41,10 @@ class Reader(ABC):
     def batches(self, positions: Sequence[int], limit: int | None = None) -> Iterator[Batch]:
         """These columns, in this order. With a `limit`, about that many rows are enough."""
 
+    def frugal_batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        """All the rows, for a source that may not fit in memory, by a slower way if that needs less of it."""
+        return self.batches(positions)
+
 
 def plain_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())

@@ -57,7 +57,8 @@ def test_stretches_of_parquet_join_up_across_row_groups(tmp_path, monkeypatch, r
     monkeypatch.setattr("party_node.sources.reader.BATCH_CELLS", 1)
     monkeypatch.setattr("party_node.sources.parquet._BATCHES_AT_ONCE", 2)
     pl.DataFrame({"a": np.arange(rows)}).write_parquet(file := tmp_path / "data.parquet", row_group_size=700)
-    assert load(Source(file), [Column("a", "a")]).table.values[:, 0].tolist() == list(range(rows))
+    snapshot = load(Source(file), [Column("a", "a")], spool=tmp_path)
+    assert snapshot.table.values[:, 0].tolist() == list(range(rows))
 
 
 @pytest.mark.parametrize("is_keyed", [True, False])
