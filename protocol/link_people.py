@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from estimation.arrays import Bools, Ints
+from estimation.data.mapped import give_back
 from estimation.data.needs import SITE
 from estimation.data.patterns import Bits
 from estimation.data.people import People, observed_cells, usable_rows
@@ -34,6 +35,7 @@ def link_people(session: Session, token_key: bytes) -> list[LinkedPeople]:
     digests = keys.digests if keys else np.zeros((0, 2), np.uint64)
     segments = find_segments(session, False, token_key, digests, _offered_rows(session))
     observed = {segment.holders: _own_cells(session, segment) for segment in segments}
+    give_back(session.dataset.table.values)  # under FIML, linked rows have just been read in no order
     has_news = session.needs.label_columns or session.needs.missing == "fiml"
     notes = swap_notes(session, segments, partial(_note, session, observed)) if has_news else {}
     return [_people(session, each, notes.get(each.holders, {}), observed[each.holders]) for each in segments]

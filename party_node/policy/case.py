@@ -65,6 +65,7 @@ class Case:
         rulings = {finding: self._ruling(finding) for finding in findings}
         if undecided := [finding for finding, ruling in rulings.items() if ruling is None]:
             rulings |= {ruling.finding: ruling for ruling in self._hold(undecided, announce)}
+        self._release = None  # several bytes for each row, which the rest of the job can do without
         if self._has_reserved:
             with self._store.transaction(durable=True) as db:
                 if not ledger.confirm(db, self._claim):

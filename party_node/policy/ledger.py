@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimation.arrays import Ints
-from estimation.data.table import is_ascending, rows_where
+from estimation.data.table import is_ascending, row_numbers, rows_where
 from party_node.policy import marks
 from party_node.policy.cohort import Cohort
 from party_node.policy.register import identify, known_units
@@ -97,8 +97,8 @@ class Ledger:
     def sketch(self, at: int) -> NDArray[np.uint32]:
         if at not in self._sketches:
             rows = self.cohort.rows(self.cohort.spans[at])
-            rows = _ordered_by(self.numbers[rows], rows)
-            self._sketches[at] = marks.sketch(self.cohort.data.table, self.cohort.variables, rows, self._secret)
+            ranks = _ranks(self.numbers[rows])
+            self._sketches[at] = marks.sketch(self.cohort.data.table, self.cohort.variables, rows, ranks, self._secret)
         return self._sketches[at]
 
     def entries(self, units: UnitSet) -> Iterator[Entry]:
@@ -196,8 +196,13 @@ class Ledger:
         return UnitSet(*self._db.execute("SELECT size, packed FROM sets WHERE id = ?", (number,)).fetchone())
 
 
-def _ordered_by(numbers: Ints, rows: Ints) -> Ints:
-    return rows if is_ascending(numbers) else rows[np.argsort(numbers, kind="stable")]
+def _ranks(numbers: Ints) -> Ints | None:
+    """Each one's place among them in ascending order, or None if that is where they are."""
+    if is_ascending(numbers):
+        return None
+    ranks = row_numbers(len(numbers))
+    ranks[np.argsort(numbers, kind="stable")] = ranks.copy()
+    return ranks
 
 
 def confirm(db: sqlite3.Connection, claim: bytes) -> bool:

@@ -42,15 +42,22 @@ def of_rows(table: Table, numbers: Sequence[str], labels: Sequence[str], secret:
     return marks
 
 
-def sketch(table: Table, variables: Sequence[str], rows: Ints, secret: bytes) -> NDArray[np.uint32]:
+def sketch(table: Table, variables: Sequence[str], rows: Ints, ranks: Ints | None, secret: bytes) -> NDArray[np.uint32]:
     """For each variable, digests of its values in these rows dealt into buckets.
 
     Between two sketches of the same people in the same order, no more buckets differ than values have changed.
+    That order is given by the rows' `ranks`, or is their own, so that a mapped table can be read from front to back.
     """
     sums = np.zeros((len(variables), min(BUCKETS, len(rows)), 2), np.uint64)
     for place, block in table.chunks(variables, rows):
-        weights = (2 * np.arange(place.start, place.stop, dtype=np.uint64) + np.uint64(1)) * _GOLDEN
+        rank = np.arange(place.start, place.stop) if ranks is None else ranks[place]
+        weights = (2 * rank.astype(np.uint64) + np.uint64(1)) * _GOLDEN
         cells, whole = _cells(block), len(block) - len(block) % BUCKETS
+        if ranks is not None:
+            bucket = (rank % BUCKETS).astype(np.intp)
+            for total, column in zip(sums[..., 0], cells.T, strict=True):
+                np.add.at(total, bucket, column * weights)
+            continue
         if whole:
             rounds = cells[:whole].reshape(whole // BUCKETS, BUCKETS, len(variables))
             sums[..., 0] += np.einsum("rbp,rb->pb", rounds, weights[:whole].reshape(-1, BUCKETS))
