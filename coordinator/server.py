@@ -21,8 +21,9 @@ from coordinator.service import Service, open_service
 from coordinator.threads import in_thread
 from coordinator.warm_up import prepare_fitting, prepare_routes
 from estimation.errors import ConfigError
+from protocol.heap import reuse_memory
 from protocol.transport import MAX_WAIT
-from protocol.warm_up import reuse_memory, warm_up
+from protocol.warm_up import warm_up
 
 logger = logging.getLogger(__name__)
 

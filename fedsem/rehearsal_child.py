@@ -59,5 +59,6 @@ def _environment() -> dict[str, str]:
     return inherited | {
         "PYTHONPATH": os.pathsep.join(filter(None, [this_fedsem, inherited.get("PYTHONPATH")])),
         "FEDSEM_REQUESTS_PER_SECOND": "100000",
+        "MALLOC_ARENA_MAX": "1",  # a node's imports start threads before it can call `reuse_memory`
         **dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1"),
     }

@@ -21,9 +21,9 @@ from party_node.holding import is_small
 from party_node.home import Home
 from party_node.node import run_node
 from party_node.stock import Stock
+from protocol.heap import reuse_memory
 from protocol.identity import fingerprint
 from protocol.transport import ANYONE
-from protocol.warm_up import reuse_memory
 
 _NO_LIMIT = 10**9
 

@@ -24,7 +24,7 @@ from protocol.audit import Event, head_event
 from protocol.envelope import VERSION
 from protocol.identity import COORDINATOR, fingerprint
 from protocol.transport import CONNECT, POLL, Attempt, Hello, Offer, Poll, Welcome, Work
-from protocol.warm_up import reuse_memory, warm_up
+from protocol.warm_up import warm_up
 
 _WATCH_SECONDS = 1.0
 _WIND_UP_SECONDS = 1.0
@@ -38,7 +38,6 @@ def run_node(
     home: Home, stock: Stock, *, approve_at_once: bool = False, on_connect: Callable[[], None] = lambda: None
 ) -> None:
     """Serve until interrupted, or until the coordinator turns the node away for good."""
-    reuse_memory()
     credentials = load_credentials(home)
     enrolment, identity = credentials.enrolment, credentials.identity
     address = stock.current()[0].coordinator

@@ -13,6 +13,7 @@ import typer
 
 from estimation.errors import ConfigError, FederationError
 from party_node.home import Home
+from protocol.heap import reuse_memory
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -148,6 +149,7 @@ def rotate(folder: Folder = FOLDER) -> None:
 @app.command()
 def run(folder: Folder = FOLDER) -> None:
     """Connect to the coordinator and serve jobs until stopped."""
+    reuse_memory()
     from party_node.faults import sanitized
     from party_node.node import run_node
     from party_node.stock import Stock

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from estimation.errors import RefusedError
-from party_node.heap import trim_heap
 from party_node.policy import holds, ledger, screening
 from party_node.policy.application import REVIEW_ALL, Application
 from party_node.policy.cohort import of_clusters, of_people
@@ -18,6 +17,7 @@ from party_node.policy.ledger import Ledger
 from party_node.policy.register import cohort_name
 from party_node.policy.store import Store
 from protocol.custody import Finding, Release
+from protocol.heap import trim_heap
 
 _POLL_SECONDS = 0.2
 _MANY_ROWS = 2**21
