@@ -36,6 +36,8 @@ def upload_share(
     width, support = len(factors), masks[own].support
     dither = default_rng()  # seeded by the system, and known to nobody else
     cross, sums = np.zeros((len(support), width), np.uint64), np.zeros(width)
+    supports = [mask.support for mask in masks.values()]
+    overlap = sum(map(len, supports)) > width
     for share in shares:
         scaled = np.multiply(share.T, factors[support, None], order="C")
         scaled += dither.random(scaled.shape, np.float32)
@@ -47,7 +49,11 @@ def upload_share(
         hidden = rounded + drawn[own]
         upload(hidden)
         rounded += hidden
-        cross += _product(rounded, _added(width, [mask.support for mask in masks.values()], list(drawn.values())))
+        if overlap:
+            cross += _product(rounded, _added(width, supports, list(drawn.values())))
+        else:  # no more products than with the masks added up, and no copy
+            for columns, block in zip(supports, drawn.values(), strict=True):
+                cross[:, columns] += _product(rounded, block)
     correction = np.zeros((width, width), np.uint64)
     correction[support] = cross
     return -(correction + correction.T), sums
