@@ -6,7 +6,7 @@ from estimation.arrays import Floats
 from estimation.data.queries import Directions
 
 
-def equilibrate(matrix: Floats, floor: float = 0.0) -> tuple[Floats, Floats]:
+def equilibrate(matrix: Floats, floor: Floats | float = 0.0) -> tuple[Floats, Floats]:
     """The matrix scaled to a unit diagonal, and the factor by which each row and column was multiplied.
 
     A diagonal entry under the floor stays under 1, so that one which is only rounding error is not magnified.

@@ -58,6 +58,7 @@ class Completion:
             half = root(self.informations[group], -0.5)
             free = half @ half.T
             crossed = free @ complete @ its @ inverse @ its.T
-            weight = free @ complete @ free - crossed - crossed.T + its @ spread @ its.T
-            traces.append(self.scores.moment_trace(group, self.saturated.slopes[group], root(weight, 0.5)))
+            whole = free @ complete @ free + its @ spread @ its.T
+            combine = root(whole - crossed - crossed.T, 0.5, whole.diagonal())
+            traces.append(self.scores.moment_trace(group, self.saturated.slopes[group], combine))
         return Completed(chisq, sum((yield from together(traces))))

@@ -116,8 +116,11 @@ class Scores:
         return covariance if prediction is None else covariance - prediction.T @ covariance @ prediction
 
 
-def root(matrix: Floats, power: float) -> Floats:
-    """R such that RRᵀ is the matrix (power ½) or its inverse (power −½), where that is positive."""
-    scaled, factor = equilibrate(matrix)
+def root(matrix: Floats, power: float, floor: Floats | float = 0.0) -> Floats:
+    """R such that RRᵀ is the matrix (power ½) or its inverse (power −½), where that is positive.
+
+    If the matrix is a difference, `floor` is the diagonal before anything cancelled.
+    """
+    scaled, factor = equilibrate(matrix, floor)
     roots, axes = np.linalg.eigh(scaled)
     return axes[:, roots > 1e-12] * roots[roots > 1e-12] ** power * factor[:, None] ** (-2 * power)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from pytest import approx
 
 from tests.estimation.support import column, draw, fit, load, row, take, warnings
@@ -59,3 +60,15 @@ def test_models_on_different_variables_share_their_answers():
         alone = fit(model, load("holes.csv"), missing="fiml", estimator="MLR")
         assert found["results"][name]["fit"] == approx(alone["fit"], abs=1e-6)
         assert column(found["results"][name], "se") == approx(column(alone, "se"))
+
+
+@pytest.mark.parametrize("model", ["f =~ a + b + c + d; f ~ x + z; x ~~ z", "a ~ x + z; x ~~ z"])
+def test_robust_indices_do_not_depend_on_the_order_of_rows(model):
+    columns, random = draw("f =~ a + b + c + d; f ~ 0.4*x + 0.3*z; a ~~ 0.3*b", 600), np.random.default_rng(0)
+    columns["x"] = np.where(random.random(600) < 0.1, np.nan, columns["x"])
+    first, *others = (
+        fit(model, take(columns, random.permutation(600)), missing="fiml", estimator="MLR", fixed_x=False)["fit"]
+        for _ in range(4)
+    )
+    for name in ("rmsea_robust", "cfi_robust"):
+        assert [other[name] for other in others] == approx([first[name]] * 3, rel=1e-8)
