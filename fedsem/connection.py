@@ -22,8 +22,8 @@ class Connection:
     def __init__(self, url: str, token: str, ca_file: Path | None, patience: float) -> None:
         self._line = Line(url, ca_file, token, "application/json")
         self.url = self._line.url
-        if not (token.isascii() and token.isprintable() and token):
-            raise ConfigError("bad-token", "The token is empty or has stray characters. Copy it again.")
+        if not token:
+            raise ConfigError("bad-token", "The token is empty. Copy it again.")
         self._patience = patience
         self._has_answered = False
 

@@ -9,11 +9,13 @@ import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import certifi
 import pycurl
 
-from estimation.errors import ConfigError, FederationError, FedsemError
+from estimation.errors import ConfigError, FederationError
 from protocol.transport import MAX_WAIT
 
 UNREACHABLE = "coordinator-unreachable"
@@ -28,18 +30,20 @@ class Reply(NamedTuple):
     status: int
     body: bytes
     invites_retry: bool
-    """Whether it has a Retry-After."""
+    """Whether it has a Retry-After of a second or more."""
 
 
 class Line:
     """Keeps its connections open, and is safe to share between threads.
 
-    It is libcurl's, because a job makes dozens of small calls, over each of which urllib3 takes twice as long.
+    It is libcurl's, because a job makes dozens of small calls, and a client written in Python would double their cost.
     """
 
     def __init__(self, url: str, ca_file: Path | None, token: str, media_type: str) -> None:
         self.url = checked_url(url)
-        self._roots = trusted_roots(ca_file) if self.url.startswith("https:") else None
+        if not (token.isascii() and token.isprintable()):
+            raise ConfigError("bad-token", "The token has stray characters. Copy it again.")
+        self._options = _options(self.url, ca_file)
         self._headers = ["Expect:", f"Content-Type: {media_type}", *[f"Authorization: Bearer {token}"] * bool(token)]
         self._idle: list[pycurl.Curl] = []
         self._is_closed = False
@@ -59,11 +63,12 @@ class Line:
             return Reply(curl.getinfo(pycurl.RESPONSE_CODE), content, curl.getinfo(pycurl.RETRY_AFTER) > 0)
         except pycurl.error as error:
             code, cause = error.args
-            if code == pycurl.E_ABORTED_BY_CALLBACK and sys.last_value:  # what a signal's handler raised
-                raise sys.last_value from None
+            if code == pycurl.E_ABORTED_BY_CALLBACK:  # pycurl has printed what the handler raised, and left it here
+                raise getattr(sys, "last_value", error) from None
             raise self._failure(code, cause) from None
         finally:
-            self._idle.append(curl)
+            if not self._is_closed:
+                self._idle.append(curl)
 
     def unreachable(
         self, cause: str, code: str = UNREACHABLE, advice: str = "Check the address and HTTPS_PROXY."
@@ -85,11 +90,12 @@ class Line:
         try:
             return self._idle.pop()
         except IndexError:
-            return _handle(self._roots)
+            curl = pycurl.Curl()
+        for option, value in self._options.items():
+            curl.setopt(option, value)
+        return curl
 
-    def _failure(self, code: int, cause: str) -> FedsemError:
-        if cause.startswith("Unsupported proxy"):  # the rest would show its password
-            return ConfigError("bad-proxy", "HTTPS_PROXY must be http://[USER:PASSWORD@]HOST:PORT, or https://.")
+    def _failure(self, code: int, cause: str) -> FederationError:
         # Without its timing, or one lasting fault would be logged at every try.
         cause = re.sub(r" after \d+ (ms|milliseconds)", "", cause)
         if code == pycurl.E_PEER_FAILED_VERIFICATION:
@@ -106,10 +112,7 @@ def pauses() -> Iterator[float]:
 
 
 def checked_url(url: str) -> str:
-    try:
-        parsed = pycurl.CurlUrl(url.encode())
-    except (pycurl.error, ValueError):
-        parsed = pycurl.CurlUrl()
+    parsed = _parsed(url)
     if set(url) & set("@?#"):
         raise ConfigError("bad-url", "The coordinator's address must be https://HOST, with no login, ? or # in it.")
     if not (parsed.scheme == "https" or (parsed.scheme == "http" and _is_loopback(parsed.host))):
@@ -129,27 +132,46 @@ def trusted_roots(ca_file: Path | None) -> Path:
         raise ConfigError("bad-ca-file", f"{ca_file} cannot be read as PEM certificates: {error.strerror}.") from None
 
 
-def _handle(roots: Path | None) -> pycurl.Curl:
-    """Without `roots` it is for plain HTTP, which a proxy would carry off this machine."""
-    curl = pycurl.Curl()
+def _options(url: str, ca_file: Path | None) -> dict[int, object]:
     options = {
         pycurl.USERAGENT: "fedsem",
         pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
+        pycurl.PATH_AS_IS: True,
         pycurl.NOSIGNAL: True,
         pycurl.CONNECTTIMEOUT: _CONNECT_SECONDS,
         pycurl.LOW_SPEED_LIMIT: 1,
         pycurl.LOW_SPEED_TIME: _SILENT_SECONDS,
         pycurl.UPLOAD_BUFFERSIZE: 2**19,
         pycurl.XFERINFOFUNCTION: lambda *_: None,
+        pycurl.PROXY: "",
+        pycurl.NOPROXY: "",
     }
-    if roots:
-        options |= dict.fromkeys((pycurl.CAINFO, pycurl.PROXY_CAINFO), bytes(roots))
+    if url.startswith("https:"):  # a proxy would carry plain HTTP off this machine
+        options[pycurl.PROXY] = _proxy(url).encode()
+        options |= dict.fromkeys((pycurl.CAINFO, pycurl.PROXY_CAINFO), bytes(trusted_roots(ca_file)))
         options |= dict.fromkeys((pycurl.CAPATH, pycurl.PROXY_CAPATH), None)
-    else:
-        options[pycurl.PROXY] = ""
-    for option, value in options.items():
-        curl.setopt(option, value)
-    return curl
+    return options
+
+
+def _proxy(url: str) -> str:
+    """As Python finds it, in the system's settings too. It is checked here, since libcurl's error would quote it."""
+    if not (named := getproxies().get("https")) or proxy_bypass(urlsplit(url).netloc):
+        return ""
+    scheme, _, rest = named.strip().rpartition("://")
+    login, at, place = rest.rpartition("@")
+    proxy = _parsed(f"{scheme or 'http'}://{quote(unquote(login), safe=':')}{at}{place}")
+    if proxy.scheme not in ("http", "https"):
+        raise ConfigError("bad-proxy", "HTTPS_PROXY must be http://[USER:PASSWORD@]HOST:PORT, or https://.")
+    proxy.port = proxy.getpart(pycurl.UPART_PORT, pycurl.U_DEFAULT_PORT)  # libcurl's own would be 1080
+    return proxy.url
+
+
+def _parsed(url: str) -> pycurl.CurlUrl:
+    """Empty if it is no URL."""
+    try:
+        return pycurl.CurlUrl(url.encode())
+    except (pycurl.error, ValueError):
+        return pycurl.CurlUrl()
 
 
 def _is_loopback(host: str) -> bool:

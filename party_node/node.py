@@ -28,7 +28,7 @@ from protocol.warm_up import warm_up
 
 _WATCH_SECONDS = 1.0
 _WIND_UP_SECONDS = 1.0
-_HOPELESS = ("bad-token", "bad-proxy", "protocol-version", "wrong-key", "wrong-coordinator", "unusable-log")
+_HOPELESS = ("bad-token", "protocol-version", "wrong-key", "wrong-coordinator", "unusable-log")
 """Trying again cannot mend these."""
 
 _logger = logging.getLogger(__name__)

@@ -103,18 +103,22 @@ def test_https_goes_through_the_proxy_and_plain_http_never_does(serve, tmp_path,
         monkeypatch.setenv(name, f"http://site:p%40ss@127.0.0.1:{proxy.server_port}")
     ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
     ask(f"http://127.0.0.1:{plain.server_port}")
-    monkeypatch.setenv("NO_PROXY", "localhost")
+    for exempt in ("localhost", f"localhost:{secure.server_port}"):
+        monkeypatch.setenv("NO_PROXY", exempt)
+        ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
+    for name in ("NO_PROXY", "HTTPS_PROXY"):
+        monkeypatch.delenv(name)
     ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
     assert proxy.seen == [(f"localhost:{secure.server_port}", "Basic " + base64.b64encode(b"site:p@ss").decode())]
-    assert len(secure.seen) == 2
+    assert len(secure.seen) == 4
 
 
-@pytest.mark.parametrize("written", ["pä€", "p%C3%A4%E2%82%AC"])
+@pytest.mark.parametrize("written", ["pä€ @/:", "p%C3%A4%E2%82%AC%20%40%2F%3A"])
 def test_a_proxys_password_is_sent_as_utf8(serve, tmp_path, monkeypatch, written):
     secure, proxy = serve(secure=True), serve()
     monkeypatch.setenv("HTTPS_PROXY", f"http://site:{written}@127.0.0.1:{proxy.server_port}")
     ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
-    assert proxy.seen[0][1] == "Basic " + base64.b64encode("site:pä€".encode()).decode()
+    assert proxy.seen[0][1] == "Basic " + base64.b64encode("site:pä€ @/:".encode()).decode()
 
 
 @pytest.mark.parametrize("is_proxy", [False, True])
@@ -164,11 +168,11 @@ def test_an_address_with_parts_that_would_be_ignored_is_refused(url):
     assert "secret" not in str(raised.value)
 
 
-@pytest.mark.parametrize("proxy", ["gopher://site:secret@127.0.0.1:1", "http://site:secret@:3128", "http://"])
+@pytest.mark.parametrize("proxy", ["socks5://site:secret@127.0.0.1:1", "http://site:secret@:3128", "http://"])
 def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, monkeypatch, proxy):
     monkeypatch.setenv("HTTPS_PROXY", proxy)
     with pytest.raises(ConfigError, match="HTTPS_PROXY") as raised:
-        ask("https://localhost:1")
+        Hub("https://localhost:1", None)
     assert "secret" not in str(raised.value)
 
 
@@ -177,6 +181,19 @@ def test_a_redirect_is_not_followed_and_a_path_is_kept(serve):
     with pytest.raises(FederationError, match="307"):
         ask(f"http://127.0.0.1:{server.server_port}/fedsem/")
     assert server.seen == [f"POST /fedsem{PEERS} HTTP/1.1"]
+
+
+def test_dots_in_a_route_do_not_lead_to_another(serve):
+    server = serve()
+    with contextlib.closing(Hub(f"http://127.0.0.1:{server.server_port}", None)) as hub:
+        hub.call("/v1/jobs/%2E%2E/cancel", None, Peers)
+    assert server.seen == ["POST /v1/jobs/%2E%2E/cancel HTTP/1.1"]
+
+
+@pytest.mark.parametrize("token", ["abc\n", "abc\r\nX-Other: 1", "abç"])
+def test_a_token_that_is_no_header_value_is_refused(token):
+    with pytest.raises(ConfigError, match="stray"):
+        Hub("http://localhost:1", None, token)
 
 
 def test_a_body_may_take_long_to_send_while_it_keeps_moving(serve, tmp_path, monkeypatch):
