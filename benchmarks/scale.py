@@ -49,8 +49,8 @@ def require_pooled(result: fedsem.Result, pooled: fedsem.Result) -> None:
 
 def rows(folder: Path) -> None:
     print(
-        "| rows × 30 | layout | seconds | MB sent | coordinator MB | node MB, loading | node MB, in all "
-        "| a node's numbers, MB |\n" + "| --- " * 8 + "|"
+        "| rows × 30 | layout | seconds | MB sent | coordinator MB | node MB, loading | with the job "
+        "| with another, under FIML | a node's numbers, MB |\n" + "| --- " * 9 + "|"
     )
     for count in (1_000_000, 10_000_000):
         workload = Workload.make("registry", folder, 2, count)
@@ -60,7 +60,9 @@ def rows(folder: Path) -> None:
                 coordinator, nodes = processes()
                 loading = peak_mb(*nodes)
                 seconds, result = timed(client.fit, workload.model, **workload.options)
-                memory = f"{peak_mb(coordinator)} | {loading} | {peak_mb(*nodes)} | {count * 80 / 1e6:.0f}"
+                memory = f"{peak_mb(coordinator)} | {loading} | {peak_mb(*nodes)}"
+                client.fit(workload.model, **workload.options | {"missing": "fiml"})
+                memory += f" | {peak_mb(*nodes)} | {count * 80 / 1e6:.0f}"
             require_pooled(result, pooled)
             sent = result.to_dict()["federation"]["bytes"] / 1e6
             print(f"| {count:,} | {layout} | {seconds:.2f} | {sent:,.{2 if sent < 1 else 0}f} | {memory} |", flush=True)

@@ -30,6 +30,11 @@ class Goal:
     has_slow_peers: bool = False
     horizontal: float | None = None
 
+    @property
+    def runs(self) -> int:
+        """Short times vary the most, and the worst of six medians would mostly show that."""
+        return 3 if self.has_slow_peers else 9
+
 
 GOALS = {
     "small": Goal(0.5, 2),
@@ -78,10 +83,10 @@ def take_turns(goal: Goal, workload: Workload, runs: int) -> tuple[dict[Any, flo
     return {who: statistics.median(seconds) for who, seconds in times.items()}, sent["vertical", "ring"]
 
 
-def measure(name: str, workload: Workload, runs: int) -> tuple[str, str, dict[str, float]]:
+def measure(name: str, workload: Workload, runs: int | None) -> tuple[str, str, dict[str, float]]:
     """A row of the ratio table, a row of the seconds table, and the ratios to lavaan for the plot."""
     goal = GOALS[name]
-    times, sent = take_turns(goal, workload, runs)
+    times, sent = take_turns(goal, workload, runs or goal.runs)
     pooled, lavaan = times["pooled"], times["lavaan"]
     slower = {layout: max(times[layout, mode] for mode in MODES) for layout in LAYOUTS}
     federated = verdict(max(slower.values()) / lavaan, goal.federated)
@@ -101,7 +106,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(GOALS))
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--runs", type=int, default=5, help="federations for each layout and mode")
+    parser.add_argument("--runs", type=int, help="federations for each layout and mode")
     parser.add_argument("--plot", type=Path, help="write the ratios to lavaan here, as SVG")
     args = parser.parse_args()
     print("| workload | pooled ÷ fastest peer (goal) | federated ÷ lavaan, worst case (goal) |\n| --- | --- | --- |")
