@@ -32,6 +32,6 @@ def excerpt(error: FedsemError, models: Sequence[Model]) -> Excerpt | None:
 
 
 def _excerpt(place: int, model: str, line: int, column: int) -> Excerpt:
-    text = "".join(model.split("\n")[line - 1 : line]).replace("\t", " ")
+    text = "".join(model.splitlines()[line - 1 : line]).replace("\t", " ")
     before, at, after = text[: column - 1][-_CONTEXT:], text[column - 1 : column], text[column:][:_CONTEXT]
     return Excerpt(place, line, column, printable(before), printable(at or " "), printable(after))

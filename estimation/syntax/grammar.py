@@ -55,6 +55,7 @@ BLANK: /[^\S\n]+|[#!][^\n]*|\ufeff/
 _INFIX = {"OPERATOR", "PLUS", "TIMES", "OVER", "QUERY", "POWER", "_COMMA"}
 _EXPECTS_MORE = _INFIX | {"MINUS", "_OPEN"}
 _CARRIES_ON = _INFIX | {"_CLOSE"}
+_OPERATORS = " Use =~ for a factor, ~ for a regression, := for a definition or == for a constraint."
 _DEPTH = attrgetter("depth")
 
 
@@ -82,7 +83,7 @@ def read_lines(text: str) -> list[Header | Relation]:
     require_at_most(len(text), MAX_CHARACTERS, "characters of model text")
     feed: Any = _parser().parse_interactive("").feed_token
     try:
-        for token in _tokens(text):
+        for token in _tokens("\n".join(text.splitlines())):
             feed(token)
     except UnexpectedToken:
         raise token.position.error("syntax", _explain(token)) from None
@@ -120,16 +121,24 @@ def _tokens(text: str) -> Iterator[_Token]:
             continue
         position = Position(line, match.start() - line_break)
         if kind is None:
-            raise position.error("syntax", f"unexpected character {match[0]!r}.")
+            raise position.error("syntax", f"unexpected character {match[0]!r}.{_OPERATORS * (match[0] == '=')}")
         token = _Token(kind, match[0], position)
         if token.text == "\n":
             line, line_break, pending = line + 1, match.start(), pending or token
             continue
-        if pending and previous.type not in _EXPECTS_MORE and kind not in _CARRIES_ON:
+        if pending and previous.type not in _EXPECTS_MORE and _begins_statement(match):
             yield pending
         previous, pending = token, None
         yield token
     yield _Token("_END", "", previous.position)
+
+
+def _begins_statement(first: re.Match[str]) -> bool:
+    """Whether the first token of a line does. A minus may, as in `-a < 0`."""
+    if first.lastgroup != "MINUS":
+        return first.lastgroup not in _CARRIES_ON
+    kinds = (match.lastgroup for match in first.re.finditer(first.string, first.end()))
+    return next((kind for kind in kinds if kind in ("OPERATOR", "_END")), None) == "OPERATOR"
 
 
 def _call(function: str, position: Position, *arguments: Node) -> Node:

@@ -12,7 +12,7 @@ from estimation.errors import FedsemError
 from estimation.options import Options, read_options
 from estimation.study import Study, check
 from estimation.syntax.expressions import Dual, evaluate
-from estimation.syntax.grammar import spell
+from estimation.syntax.grammar import read_lines, spell
 from estimation.syntax.statements import parse
 from tests.estimation.support import draw, fit, load, row, warnings
 
@@ -36,10 +36,17 @@ def test_unicode_dotted_and_keyword_names():
         "y~a;;y~b;",
         "\ufeffy ~ a +\r\n\tb\r\n",
         "y\n~ a + b",
+        "y ~ a # why\ry ~ b",
+        "y ~ a # why\u2028y ~ b",
     ],
 )
 def test_layout_does_not_matter(text):
     assert stated(text) == stated("y ~ a + b")
+
+
+def test_a_minus_carries_a_statement_on_unless_its_line_has_an_operator():
+    lines = read_lines("d := (a\n - b)\n - 1 # ~\n-a < 0")
+    assert [spell(line.left) + line.operator + spell(line.right) for line in lines] == ["d:=(a-b)-1", "-a<0"]
 
 
 def test_modifiers():
