@@ -97,11 +97,10 @@ class Client:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         status: Status = {"state": "queued", "version": -1}
         while progress and status["state"] not in ENDED and time.monotonic() < deadline:
-            progress(status := self.status(job, deadline - time.monotonic(), status["version"]))
+            progress(status := self._await(_route(job), deadline, status["version"]))
         while True:
             try:
-                query = _waiting(deadline - time.monotonic())
-                return fitted(self._connection.call("GET", f"{_route(job)}/result", params=query))
+                return fitted(self._await(f"{_route(job)}/result", deadline))
             except FederationError as error:
                 if error.code != "job-not-finished":
                     raise
@@ -128,6 +127,10 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<Client {self.url}>"
+
+    def _await(self, route: str, deadline: float, seen: int | None = None) -> Any:
+        query = _waiting(deadline - time.monotonic(), seen)
+        return self._connection.call("GET", route, params=query, deadline=deadline)
 
 
 def _route(job: str) -> str:

@@ -1,5 +1,6 @@
 """Requests to a coordinator, which outlast its restart."""
 
+import math
 import time
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -35,8 +36,9 @@ class Connection:
         *,
         params: Mapping[str, object] | None = None,
         headers: Mapping[str, str] | None = None,
+        deadline: float = math.inf,
     ) -> Any:
-        """The answer's JSON. Every call that is made here must be safe to repeat."""
+        """The answer's JSON. Every call must be safe to repeat. No try begins after the monotonic `deadline`."""
         content, waits, failing_since = _encoded(body), pauses(), None
         while True:
             answer = self._try(method, f"{route}?{urlencode(params)}" if params else route, content, headers)
@@ -44,7 +46,7 @@ class Connection:
                 return self._decoded(answer)
             failing_since = failing_since or time.monotonic()
             patience = self._patience if self._has_answered else min(self._patience, FIRST_PATIENCE)
-            remaining = failing_since + patience - time.monotonic()
+            remaining = min(failing_since + patience, deadline) - time.monotonic()
             if remaining <= 0:
                 raise answer
             time.sleep(min(next(waits), remaining))

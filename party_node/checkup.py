@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from estimation.errors import FedsemError
+from party_node.address import checked_url, trusted_roots
 from party_node.config import (
     DEFAULT_RULES,
     FORMAT,
@@ -21,7 +22,6 @@ from party_node.config import (
 from party_node.credentials import load_credentials
 from party_node.holding import spool_for
 from party_node.home import Home, require_private
-from party_node.line import checked_url, trusted_roots
 from party_node.sources import load
 
 

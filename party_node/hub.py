@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from estimation.errors import FederationError
-from party_node.line import UNREACHABLE, UNTRUSTED, Line, pauses
+from party_node.line import PROXY_LOGIN, UNREACHABLE, UNTRUSTED, Line, pauses
 from protocol.transport import MEDIA_TYPE, read_problem
 
 Answer = TypeVar("Answer", bound=Struct)
@@ -28,7 +28,7 @@ class Hub:
         """One try."""
         response = self._line.request("POST", route, msgspec.msgpack.encode(request) if request else b"")
         if response.status == HTTPStatus.TOO_MANY_REQUESTS or response.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-            raise self._line.unreachable(f"HTTP status {response.status}")
+            raise self._line.unreachable(f"HTTP status {response.status}", advice="It may be down or busy.")
         if response.status != HTTPStatus.OK:
             raise read_problem(response.status, response.body)
         try:
@@ -42,7 +42,7 @@ class Hub:
             try:
                 return self.call(route, request, answer)
             except FederationError as error:
-                if error.code not in (UNREACHABLE, UNTRUSTED):
+                if error.code not in (UNREACHABLE, UNTRUSTED, PROXY_LOGIN):
                     raise
                 _logger.debug("%s", error)
             if stop.wait(pause):

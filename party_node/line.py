@@ -1,25 +1,25 @@
 """HTTP to a coordinator, for nodes and researchers alike: verified TLS, through a proxy if one is set."""
 
-import ipaddress
+import os
 import random
 import re
-import ssl
-import sys
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote, unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
-import certifi
 import pycurl
 
 from estimation.errors import ConfigError, FederationError
+from party_node.address import checked_url, proxy_for, trusted_roots
 from protocol.transport import MAX_WAIT
 
 UNREACHABLE = "coordinator-unreachable"
 UNTRUSTED = "untrusted-certificate"
+PROXY_LOGIN = "proxy-login"
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 _CONNECT_SECONDS = 30
@@ -45,7 +45,8 @@ class Line:
             raise ConfigError("bad-token", "The token has stray characters. Copy it again.")
         self._options = _options(self.url, ca_file)
         self._headers = ["Expect:", f"Content-Type: {media_type}", *[f"Authorization: Bearer {token}"] * bool(token)]
-        self._idle: list[pycurl.Curl] = []
+        self._idle: defaultdict[int, list[pycurl.Curl]] = defaultdict(list)
+        """By process: on its parent's connections, a forked one could read another's answer."""
         self._is_closed = False
 
     def request(self, method: str, route: str, body: bytes | None, headers: Mapping[str, str] | None = None) -> Reply:
@@ -56,19 +57,12 @@ class Line:
         curl.setopt(pycurl.POSTFIELDS, body or b"")
         curl.setopt(pycurl.HTTPGET if method == "GET" else pycurl.POST, True)
         curl.setopt(pycurl.CUSTOMREQUEST, method)
-        # A signal's handler runs only while the main thread is in Python, and so only in a callback.
-        curl.setopt(pycurl.NOPROGRESS, threading.current_thread() is not threading.main_thread())
-        try:
-            content = curl.perform_rb()
-            return Reply(curl.getinfo(pycurl.RESPONSE_CODE), content, curl.getinfo(pycurl.RETRY_AFTER) > 0)
-        except pycurl.error as error:
-            code, cause = error.args
-            if code == pycurl.E_ABORTED_BY_CALLBACK:  # pycurl has printed what the handler raised, and left it here
-                raise getattr(sys, "last_value", error) from None
-            raise self._failure(code, cause) from None
-        finally:
-            if not self._is_closed:
-                self._idle.append(curl)
+        reply: Future[Reply] = Future()
+        if threading.current_thread() is threading.main_thread():  # inside libcurl it could handle no signal
+            threading.Thread(target=self._perform, args=(curl, reply), daemon=True).start()
+        else:
+            self._perform(curl, reply)
+        return reply.result()
 
     def unreachable(
         self, cause: str, code: str = UNREACHABLE, advice: str = "Check the address and HTTPS_PROXY."
@@ -88,18 +82,31 @@ class Line:
         if self._is_closed:
             raise ConfigError("closed", f"The connection to {self.url} has been closed. Make a new one.")
         try:
-            return self._idle.pop()
+            return self._idle[os.getpid()].pop()
         except IndexError:
             curl = pycurl.Curl()
         for option, value in self._options.items():
             curl.setopt(option, value)
         return curl
 
-    def _failure(self, code: int, cause: str) -> FederationError:
+    def _perform(self, curl: pycurl.Curl, outcome: Future[Reply]) -> None:
+        try:
+            content = curl.perform_rb()
+            reply = Reply(curl.getinfo(pycurl.RESPONSE_CODE), content, curl.getinfo(pycurl.RETRY_AFTER) > 0)
+        except Exception as error:
+            outcome.set_exception(self._failure(curl, *error.args) if isinstance(error, pycurl.error) else error)
+            return
+        if not self._is_closed:
+            self._idle[os.getpid()].append(curl)
+        outcome.set_result(reply)
+
+    def _failure(self, curl: pycurl.Curl, code: int, cause: str) -> FederationError:
         # Without its timing, or one lasting fault would be logged at every try.
         cause = re.sub(r" after \d+ (ms|milliseconds)", "", cause)
+        if curl.getinfo(pycurl.HTTP_CONNECTCODE) == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+            return self.unreachable("the proxy wants another login", PROXY_LOGIN, "Put it in HTTPS_PROXY.")
         if code == pycurl.E_PEER_FAILED_VERIFICATION:
-            return self.unreachable(cause, UNTRUSTED, "If it has a private CA, give that certificate as the CA file.")
+            return self.unreachable(cause, UNTRUSTED, "Check the host's name and, if it has a private CA, the CA file.")
         return self.unreachable(cause)
 
 
@@ -109,27 +116,6 @@ def pauses() -> Iterator[float]:
     while True:
         yield random.uniform(pause / 2, pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
-
-
-def checked_url(url: str) -> str:
-    parsed = _parsed(url)
-    if set(url) & set("@?#"):
-        raise ConfigError("bad-url", "The coordinator's address must be https://HOST, with no login, ? or # in it.")
-    if not (parsed.scheme == "https" or (parsed.scheme == "http" and _is_loopback(parsed.host))):
-        raise ConfigError(
-            "insecure-url", f"The coordinator's address must be https://HOST, not {url}. Plain HTTP is for loopback."
-        )
-    return parsed.url.rstrip("/")
-
-
-def trusted_roots(ca_file: Path | None) -> Path:
-    """The private CA alone if there is one, and otherwise the public roots."""
-    try:
-        if ca_file:
-            ssl.create_default_context(cafile=ca_file)
-        return Path(ca_file or certifi.where()).absolute()
-    except OSError as error:
-        raise ConfigError("bad-ca-file", f"{ca_file} cannot be read as PEM certificates: {error.strerror}.") from None
 
 
 def _options(url: str, ca_file: Path | None) -> dict[int, object]:
@@ -142,40 +128,11 @@ def _options(url: str, ca_file: Path | None) -> dict[int, object]:
         pycurl.LOW_SPEED_LIMIT: 1,
         pycurl.LOW_SPEED_TIME: _SILENT_SECONDS,
         pycurl.UPLOAD_BUFFERSIZE: 2**19,
-        pycurl.XFERINFOFUNCTION: lambda *_: None,
         pycurl.PROXY: "",
         pycurl.NOPROXY: "",
     }
     if url.startswith("https:"):  # a proxy would carry plain HTTP off this machine
-        options[pycurl.PROXY] = _proxy(url).encode()
+        options[pycurl.PROXY] = proxy_for(url).encode()
         options |= dict.fromkeys((pycurl.CAINFO, pycurl.PROXY_CAINFO), bytes(trusted_roots(ca_file)))
         options |= dict.fromkeys((pycurl.CAPATH, pycurl.PROXY_CAPATH), None)
     return options
-
-
-def _proxy(url: str) -> str:
-    """As Python finds it, in the system's settings too. It is checked here, since libcurl's error would quote it."""
-    if not (named := getproxies().get("https")) or proxy_bypass(urlsplit(url).netloc):
-        return ""
-    scheme, _, rest = named.strip().rpartition("://")
-    login, at, place = rest.rpartition("@")
-    proxy = _parsed(f"{scheme or 'http'}://{quote(unquote(login), safe=':')}{at}{place}")
-    if proxy.scheme not in ("http", "https"):
-        raise ConfigError("bad-proxy", "HTTPS_PROXY must be http://[USER:PASSWORD@]HOST:PORT, or https://.")
-    proxy.port = proxy.getpart(pycurl.UPART_PORT, pycurl.U_DEFAULT_PORT)  # libcurl's own would be 1080
-    return proxy.url
-
-
-def _parsed(url: str) -> pycurl.CurlUrl:
-    """Empty if it is no URL."""
-    try:
-        return pycurl.CurlUrl(url.encode())
-    except (pycurl.error, ValueError):
-        return pycurl.CurlUrl()
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

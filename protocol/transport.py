@@ -74,7 +74,8 @@ def read_problem(status: int, body: bytes) -> FedsemError:
     try:
         problem = msgspec.json.decode(body, type=Problem)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return FederationError("http-error", f"The coordinator's address answered with HTTP status {status}.")
+        advice = "The coordinator may be down." if status >= 500 else "Check the address: https://, its port and path."
+        return FederationError("http-error", f"The coordinator's address answered with HTTP status {status}. {advice}")
     return ERROR_TYPES.get(problem.error, FederationError)(problem.code, problem.detail, problem.subject)
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import socket
 import ssl
@@ -60,6 +61,14 @@ def test_a_federated_fit_is_the_pooled_one(two_sites, people):
     assert (result.to_dict()["federation"]["mode"], seen[-1]["state"]) == ("trusted", "done")
     assert seen[-1]["id"] in result.to_html()
     assert b"held by school" in result.diagram().render()
+
+
+def test_a_timeout_holds_while_the_coordinator_is_down():
+    down = itertools.chain([(200, {"jobs": []})], itertools.repeat((502, "")))
+    with scripted(down) as (port, _), fedsem.Client(f"http://127.0.0.1:{port}", "token", patience=1e6) as client:
+        client.jobs()
+        with pytest.raises(fedsem.FederationError, match="may be down"):
+            client.result("job", timeout=0.2)
 
 
 def test_several_models_are_one_job(two_sites):

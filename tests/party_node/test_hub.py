@@ -36,6 +36,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_CONNECT(self):
         self.server.seen.append((self.path, self.headers["Proxy-Authorization"]))
+        if self.server.statuses:
+            self.send_error(self.server.statuses.pop(0))
+            return
         with socket.create_connection(("127.0.0.1", int(self.path.split(":")[1]))) as target:
             self.send_response(200)
             self.end_headers()
@@ -134,8 +137,19 @@ def test_a_failure_is_told_by_its_cause_in_words_that_do_not_vary(serve, monkeyp
     assert not re.search(r"\d ms", str(raised.value))
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
-def test_what_a_signals_handler_raises_ends_a_wait(error):
+def test_a_refused_proxy_login_is_named(serve, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", f"http://site:secret@127.0.0.1:{serve(statuses=[407]).server_port}")
+    with pytest.raises(FederationError, match="login") as raised:
+        ask("https://localhost:1")
+    assert "secret" not in str(raised.value)
+
+
+def test_spaces_around_an_address_are_dropped(serve):
+    assert ask(f" http://127.0.0.1:{serve().server_port}/ \r") == Peers(())
+
+
+@pytest.mark.parametrize(("error", "scheme"), [(KeyboardInterrupt, "https"), (TimeoutError, "http")])
+def test_what_a_signals_handler_raises_ends_a_wait(serve, error, scheme):
     script = f"""
 import signal, socket
 from party_node.line import Line
@@ -145,14 +159,14 @@ def interrupt(*_):
 
 signal.signal(signal.SIGALRM, interrupt)
 with socket.create_server(("127.0.0.1", 0)) as silent:
-    line = Line(f"http://127.0.0.1:{{silent.getsockname()[1]}}", None, "", "text/plain")
+    line = Line(f"{scheme}://127.0.0.1:{{silent.getsockname()[1]}}", None, "", "text/plain")
     signal.setitimer(signal.ITIMER_REAL, 0.2)
     try:
         line.request("GET", "/", None)
     except {error.__name__}:
         print("interrupted")
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=30) == "interrupted\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=20) == "interrupted\n"
 
 
 def test_a_server_that_falls_silent_is_given_up(monkeypatch):
@@ -161,7 +175,7 @@ def test_a_server_that_falls_silent_is_given_up(monkeypatch):
         ask(f"http://127.0.0.1:{silent.getsockname()[1]}")
 
 
-@pytest.mark.parametrize("url", ["https://ada:secret@hub", "https://hub/?page=1", "https://hub/#jobs"])
+@pytest.mark.parametrize("url", ["https://ada:secret@hub", "https://hub/?page=1", "https://hub/#jobs", "hub:18a"])
 def test_an_address_with_parts_that_would_be_ignored_is_refused(url):
     with pytest.raises(ConfigError, match="address") as raised:
         Hub(url, None)
