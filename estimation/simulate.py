@@ -90,10 +90,10 @@ def _upstream_first(block: Block, ram: Ram) -> list[int]:
 
 def _population(table: ParameterTable, index: int) -> Ram:
     starts = {row.free: row.start for row in table.rows if row.start is not None}
-    block, rows = table.blocks[index], [row for row in table.rows if row.block == index]
+    block, rows = table.blocks[index], table.rows[table.spans[index]]
     values = np.array([starts.get(row.free, _usual(row)) if row.value is None else row.value for row in rows])
     try:
-        return Ram.of(block.cells(rows), values, len(block.variables))
+        return Ram.of(table.cells[index], values, len(block.variables))
     except np.linalg.LinAlgError:
         raise ModelError("singular-paths", "The paths form a loop of gain 1. Change one of them.") from None
 

@@ -146,10 +146,10 @@ def _loadings(covariance: Floats, fixed_variance: Floats) -> Floats:
     reduced = covariance / (spread[:, None] * spread)
     loadings = np.sqrt(np.abs(reduced - np.eye(len(spread))).max(axis=1))
     for _ in range(3):
-        reduced.flat[:: len(spread) + 1] = _between(0.01, loadings**2, 0.95)
+        np.fill_diagonal(reduced, np.clip(loadings**2, 0.01, 0.95))
         roots, axes = np.linalg.eigh(reduced)
         loadings = axes[:, -1] * np.sqrt(roots[-1])
-    return _between(-0.97, loadings, 0.97) * spread * (-1 if loadings[0] < 0 else 1)
+    return np.clip(loadings, -0.97, 0.97) * spread * (-1 if loadings[0] < 0 else 1)
 
 
 def _spread(loadings: Floats, fixed: Floats, fixed_variance: float, variances: Floats, attempt: int) -> float:
@@ -169,9 +169,5 @@ def _add_factor(covariance: Floats, factor: int, indicators: Ints, loadings: Flo
     with_others = weights @ covariance[indicators] / max(float(weights @ loadings), 0.01)
     with_others[indicators] = loadings
     limit = 0.95 * np.sqrt(covariance.diagonal())
-    covariance[factor] = covariance[:, factor] = spread * _between(-limit, with_others, limit)
+    covariance[factor] = covariance[:, factor] = spread * np.clip(with_others, -limit, limit)
     covariance[factor, factor] = spread**2
-
-
-def _between(lower: Floats | float, values: Floats, upper: Floats | float) -> Floats:
-    return np.minimum(np.maximum(values, lower), upper)
