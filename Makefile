@@ -1,16 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test pytest lint bench
+.PHONY: demo test pytest lint bench bytecode
 
-demo: .venv/.installed
+demo: .venv/.installed bytecode
 	$(BIN)/fedsem demo
 
 test: .venv/.installed-dev
 	$(MAKE) --no-print-directory -j 2 lint pytest
 
 # Many tests wait for other processes, so three workers keep two cores busy.
-pytest: .venv/.installed-dev
+pytest: .venv/.installed-dev bytecode
 	$(BIN)/pytest -q -rs -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
@@ -18,6 +18,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# pip compiles a wheel but not an editable install. If Python may not write bytecode, every process would compile it.
+bytecode:
+	$(PYTHON) -m compileall -q fedsem */fedsem_*
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -31,5 +35,5 @@ $(BIN)/pip:
 	touch $@ .venv/.installed
 
 # docs/performance.md says how to install the peers.
-bench: .venv/.installed-dev
+bench: .venv/.installed-dev bytecode
 	$(BIN)/python -m benchmarks.workloads

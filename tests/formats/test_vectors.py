@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from nacl.public import PrivateKey
 
 from fedsem import FederationError
 from fedsem_protocol.aggregation.secure_sum import Summand, add, masked, pack_wide, unpack_wide
@@ -29,7 +29,7 @@ def keyring(node):
     """The node's, with its recorded exchange key in place of a random one."""
     keys = VECTORS["exchange_keys"]
     ring = Keyring(node, unhex(VECTORS["job_digest"]))
-    ring._private = X25519PrivateKey.from_private_bytes(unhex(keys[node]["private"]))
+    ring._private = PrivateKey(unhex(keys[node]["private"]))
     assert ring.public.hex() == keys[node]["public"]
     ring.meet({peer: unhex(pair["public"]) for peer, pair in keys.items()})
     return ring

@@ -5,7 +5,8 @@ import pytest
 
 from fedsem_estimation.statistics.power_sums import to_fixed
 from fedsem_estimation.statistics.queries import Scatter
-from fedsem_estimation.statistics.rows.totals import ColumnTotals
+from fedsem_estimation.statistics.rows.products import CentredProducts
+from fedsem_estimation.statistics.rows.totals import power_sums
 from fedsem_protocol.aggregation import masked_gram
 from fedsem_protocol.crypto.identity import COORDINATOR
 from fedsem_protocol.crypto.keys import Keyring
@@ -92,9 +93,10 @@ def test_the_low_bits_of_a_dummys_sum_do_not_show_each_sites_count(through_means
     def pooled(ones):
         totals = []
         for size, count in zip(sizes, ones, strict=True):
-            column = ColumnTotals(["x"])
-            column.add((np.arange(size) < count)[:, None] * 1.0)
-            totals.append(size * to_fixed(count / size) if through_means else column.finish(dither=True)[0].sum)
+            column = CentredProducts(1, [(np.arange(size) < count)[:, None] * 1.0])
+            totals.append(
+                size * to_fixed(count / size) if through_means else power_sums(["x"], column, dither=True)[0].sum
+            )
         return sum(totals)
 
     splits = [(first, sum(counts) - first) for first in range(sum(counts) + 1)]
@@ -103,9 +105,8 @@ def test_the_low_bits_of_a_dummys_sum_do_not_show_each_sites_count(through_means
 
 
 def test_a_holders_totals_of_decimals_differ_in_their_low_bits_each_time():
-    column = ColumnTotals(["x"])
-    column.add(X.round(1)[:, None])
-    (exact,), (first,), (second,) = column.finish(False), column.finish(True), column.finish(True)
+    column = CentredProducts(1, [X.round(1)[:, None]])
+    (exact,), (first,), (second,) = (power_sums(["x"], column, dither) for dither in (False, True, True))
     assert first.sum % 2**100 != second.sum % 2**100 != exact.sum % 2**100
     assert first.variance == pytest.approx(exact.variance, rel=1e-12)
 

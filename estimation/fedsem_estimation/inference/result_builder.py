@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from importlib.metadata import version
 from platform import python_version
 
@@ -71,7 +71,7 @@ class ResultBuilder:
             "constraints": list(self._constraints()),
             "r2": self._estimates.r_squared(),
             "blocks": [block.report() for block in self._blocks],
-            "versions": dict(_versions()),
+            "versions": dict(_VERSIONS),
             "federation": None,
             "modification_indices": self._modification_indices(fixed_or_absent)
             if options.modification_indices
@@ -205,11 +205,9 @@ class ResultBuilder:
             yield from fitted_matrices(part, self._estimates.rows.value[part.rows], self._table.meanstructure)
 
 
-@cache
-def _versions() -> dict[str, str]:
-    return {
-        "fedsem": version("fedsem"),
-        "python": python_version(),
-        "numpy": np.__version__,
-        "scipy": scipy.__version__,
-    }
+_VERSIONS = {
+    "fedsem": version("fedsem"),
+    "python": python_version(),
+    "numpy": np.__version__,
+    "scipy": scipy.__version__,
+}

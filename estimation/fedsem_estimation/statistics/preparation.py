@@ -116,9 +116,9 @@ def typed(node: Expression, as_text: bool = False) -> Expression:
 
 def additive_terms(node: Expression) -> list[Expression]:
     """Write an expression as a sum, multiplying out constants, so that different nodes can each add their terms."""
-    varying = [place for place, argument in enumerate(node.arguments) if argument.names]
     if node.kind != "call":
         return [node]
+    varying = [place for place, argument in enumerate(node.arguments) if argument.names]
     if node.text in ("+", "sum"):
         return [term for argument in node.arguments for term in additive_terms(argument)]
     if node.text == "mean":

@@ -26,6 +26,17 @@ class Chunk:
 
 
 @dataclass(frozen=True, repr=False)
+class Summed:
+    """This reads units of one stratum, whose products of (1, x) are known already."""
+
+    read: Callable[[slice], Floats]
+    products: Floats
+
+    def __call__(self, place: slice) -> Floats:
+        return self.read(place)
+
+
+@dataclass(frozen=True, repr=False)
 class Units:
     strata: Strata
     held: Ints
@@ -111,14 +122,18 @@ class Units:
         for end, many, made_end in zip(
             self._ends[~is_few], self.strata.count[~is_few], count.cumsum()[~is_few], strict=True
         ):
-            products = np.zeros((order, order))
-            for place in slices(end, start=end - many):
-                values = self.read(place)
-                products[0, 0] += self.constant[place] @ self.constant[place]
-                products[1:, 0] += self.constant[place] @ values
-                products[1:, 1:] += values.T @ values
+            products = self.read.products if isinstance(self.read, Summed) else self._products(end - many, end)
             made_up[made_end - order : made_end] = made_up_rows(products)
         return Units(replace(self.strata, count=count), self.held, lambda place: made_up[place, 1:], made_up[:, 0])
+
+    def _products(self, start: int, stop: int) -> Floats:
+        products = np.zeros((len(self.held) + 1,) * 2)
+        for place in slices(stop, start=start):
+            values = self.read(place)
+            products[0, 0] += self.constant[place] @ self.constant[place]
+            products[1:, 0] += self.constant[place] @ values
+            products[1:, 1:] += values.T @ values
+        return products
 
 
 def made_up_rows(products: Floats) -> Floats:

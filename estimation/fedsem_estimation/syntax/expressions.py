@@ -52,7 +52,9 @@ class Expression(Struct, frozen=True):
 
     @property
     def names(self) -> set[str]:
-        return {node.text for node in self.walk() if node.kind in ("name", "label", "either")}
+        if not self.arguments:
+            return {self.text} if self.kind in ("name", "label", "either") else set()
+        return {name for argument in self.arguments for name in argument.names}
 
 
 def call(function: str, position: Position, *arguments: Expression) -> Expression:

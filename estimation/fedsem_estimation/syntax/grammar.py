@@ -79,8 +79,9 @@ class Relation(Struct, frozen=True):
 
 def read_lines(text: str) -> list[BlockHeader | Relation]:
     require_at_most(len(text), MAX_CHARACTERS, "characters of model text")
+    parser = _ASCII_PARSER if text.isascii() else _parser(with_marks=True)
     try:
-        return cast(_Lines, _parser(text.isascii()).parse("\n".join(text.translate(_TILDES).splitlines())))
+        return cast(_Lines, parser.parse("\n".join(text.translate(_TILDES).splitlines())))
     except UnexpectedToken as error:
         raise _at(error.token).error("syntax", _explain(error.token)) from None
 
@@ -102,9 +103,9 @@ def _explain(token: Token) -> str:
 
 
 @cache
-def _parser(is_ascii: bool) -> Lark:
+def _parser(*, with_marks: bool) -> Lark:
     """A name may hold combining marks and joiners, which Python does not count as letters."""
-    marks = "".join(letter for letter in map(chr, range(0 if is_ascii else 0x1F000)) if category(letter)[0] == "M")
+    marks = "".join(letter for letter in map(chr, range(0x1F000 if with_marks else 0)) if category(letter)[0] == "M")
     grammar = _GRAMMAR.replace("MARKS", marks + "\u200c\u200d")
     return Lark(grammar, start="lines", parser="lalr", lexer="basic", postlex=_JoinLines(), transformer=_Build())
 
@@ -197,6 +198,9 @@ class _Build(Transformer[Token, _Lines]):
 
     def text(self, parts: tuple[Token]) -> Expression:
         return Expression("text", parts[0].value[1:-1], _at(parts[0]))
+
+
+_ASCII_PARSER = _parser(with_marks=False)
 
 
 def spell(node: Expression, inside: str = "") -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
+from fedsem_estimation.statistics.rows.products import CentredProducts
 from fedsem_node.disclosure.columns import read
 from fedsem_node.disclosure.findings import Concern, people
 from fedsem_node.disclosure.leverage import high_leverage
@@ -19,7 +20,8 @@ def outliers(proposal: Proposal) -> Iterator[Concern]:
     for stratum in proposal.sound:
         if stratum.columns:
             columns = [*stratum.columns, *proposal.further_columns(stratum)]
-            found.append(high_leverage(partial(read, cohort.table, columns), stratum.rows[None], limit))
+            products = cohort.table.products([column.expression for column in columns], stratum.rows)
+            found.append(high_leverage(partial(read, cohort.table, columns), stratum.rows, products, limit))
     if (
         cohort.exposure.cluster is not None
         and cohort.needs.two_level
@@ -55,4 +57,6 @@ def _within_clusters(proposal: Proposal) -> Ints:
         return values(rows[places]) - means[cluster[places]]
 
     limit = np.where(size > 1, proposal.rules.max_leverage * (1 - 1 / size) + 1 / len(rows), 1)[cluster]
-    return rows[high_leverage(deviations, np.arange(len(rows))[None], limit)]
+    places = np.arange(len(rows))
+    products = CentredProducts(len(cohort.columns), (deviations(places[at]) for at in slices(len(rows))))
+    return rows[high_leverage(deviations, places, products, limit)]

@@ -37,7 +37,7 @@ class Rounds:
     def open(self) -> Hellos:
         """Put the job to the nodes, and wait until every custodian has agreed. Return the next round's request."""
         private = exchange_key()
-        self.request("agreement", Open(self.job, private.public_key().public_bytes_raw()))
+        self.request("agreement", Open(self.job, bytes(private.public_key)))
         envelopes = self.envelopes()
         self._keyring = Keyring(COORDINATOR, self._request_digest, private)
         self._keyring.meet({node: self.channel.read(hello, Hello).key for node, hello in envelopes.items()})

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 import msgspec
 import numpy as np
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from nacl.bindings import crypto_scalarmult
+from nacl.public import PrivateKey, PublicKey
 
 from fedsem_protocol.crypto.pseudonyms import Words
 from fedsem_protocol.wire.codec import violation
@@ -25,8 +26,9 @@ def fresh_secret() -> bytes:
     return secrets.token_bytes(32)
 
 
-def exchange_key() -> X25519PrivateKey:
-    return X25519PrivateKey.generate()
+def exchange_key() -> PrivateKey:
+    """Make an X25519 key."""
+    return PrivateKey.generate()
 
 
 class Stream:
@@ -43,7 +45,7 @@ class Stream:
 
 
 class Keyring:
-    def __init__(self, name: str, job_digest: bytes, private: X25519PrivateKey | None = None) -> None:
+    def __init__(self, name: str, job_digest: bytes, private: PrivateKey | None = None) -> None:
         self.name = name
         self._job_digest = job_digest
         self._private = private or exchange_key()
@@ -52,7 +54,7 @@ class Keyring:
 
     @property
     def public(self) -> bytes:
-        return self._private.public_key().public_bytes_raw()
+        return bytes(self._private.public_key)
 
     @property
     def peers(self) -> list[str]:
@@ -61,7 +63,7 @@ class Keyring:
     def meet(self, keys: Mapping[str, bytes]) -> None:
         for peer, key in keys.items():
             if peer != self.name:
-                self._shared[peer] = self._private.exchange(X25519PublicKey.from_public_bytes(key))
+                self._shared[peer] = crypto_scalarmult(bytes(self._private), bytes(PublicKey(key)))
 
     def stream(self, seed: bytes, label: Label) -> Stream:
         return Stream(self._derive(seed, label))

@@ -16,7 +16,8 @@ from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.power_sums import PowerSums
 from fedsem_estimation.statistics.rows.blocks import HeldRows
 from fedsem_estimation.statistics.rows.people import OwnTerms, People
-from fedsem_estimation.statistics.rows.totals import ColumnTotals
+from fedsem_estimation.statistics.rows.products import CentredProducts
+from fedsem_estimation.statistics.rows.totals import power_sums
 from fedsem_estimation.statistics.units import Units
 from fedsem_protocol.wire.messages import Scaling
 from fedsem_protocol.wire.roster import Holders, Roster
@@ -43,10 +44,10 @@ class SplitProducts:
         totals = {name: [PowerSums()] * len(sides) for name, sides in self.roster.products.items()}
         for part, people in self._blocks():
             for name in totals.keys() & people.variables:
-                sides, sums = self._sides(part, people, name), ColumnTotals([name] * len(totals[name]))
-                for place in slices(len(people.rows)):
-                    sums.add(self._read(people, name, sides, place))
-                for index, (side, total) in enumerate(zip(sides, sums.finish(dither=True), strict=True)):
+                sides = self._sides(part, people, name)
+                chunks = (self._read(people, name, sides, place) for place in slices(len(people.rows)))
+                sums = power_sums([name] * len(sides), CentredProducts(len(sides), chunks), dither=True)
+                for index, (side, total) in enumerate(zip(sides, sums, strict=True)):
                     totals[name][index] += side.bound(total) if side else PowerSums()
         return [total for sides in totals.values() for total in sides]
 

@@ -107,7 +107,8 @@ class Roster:
     def products(self) -> dict[str, list[Expression]]:
         """The `sides` of each variable that may multiply columns of different nodes."""
         held, needs = [self._columns[node] for node in self.person_linkers], self.needs
-        found = {name: sides(needs.expressions[name], held) for name in (() if needs.two_level else needs.variables)}
+        computed = {name: each for name, each in needs.expressions.items() if each.kind == "call"}
+        found = {} if needs.two_level else {name: sides(each, held) for name, each in computed.items()}
         return {name: each for name, each in found.items() if len(each) > 1}
 
     def split_sums(self, holders: Holders) -> dict[str, dict[str, Expression]]:
@@ -236,8 +237,9 @@ class Roster:
     def _variables(self) -> dict[str, tuple[str, ...]]:
         def has(node: str, name: str) -> bool:
             whole, of_factors = self.needs.expressions[name], not self.needs.two_level
-            terms = own_terms(whole, lambda term: term.names <= self._columns[node], of_factors)
-            return name in self._whole[node] or bool(terms)
+            if name in self._whole[node] or whole.kind != "call":
+                return name in self._whole[node]
+            return bool(own_terms(whole, lambda term: term.names <= self._columns[node], of_factors))
 
         return {node: tuple(name for name in self.needs.variables if has(node, name)) for node in self.nodes}
 

@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.preparation import Preparation, offered
+from fedsem_estimation.statistics.rows.products import CentredProducts
 from fedsem_estimation.statistics.rows.table import DataTable
 from fedsem_node.disclosure import Rules
 from fedsem_node.disclosure.columns import ScreenedColumn
@@ -100,6 +102,19 @@ def test_rare_values_are_those_found_by_counting(seed, size, limit):
     assert sorted((column.name, len(rows)) for column, rows in found) == sorted(expected)
 
 
+def leverage_in(values, rows, limit):
+    products = CentredProducts(values.shape[1], (values[rows[place]] for place in slices(len(rows))))
+    return high_leverage(values.__getitem__, rows, products, limit)
+
+
+@pytest.mark.parametrize("row", [0, 4095, 4096, 49_999])
+def test_an_outlier_is_found_in_any_chunk_of_a_long_column(row):
+    values = np.random.default_rng(row).normal(size=(50_000, 2))
+    assert not len(leverage_in(values, np.arange(50_000), 0.9))
+    values[row, 1] = 800
+    assert leverage_in(values, np.arange(50_000), 0.9).tolist() == [row]
+
+
 @quick
 @given(seeds, sizes, st.sampled_from([0.05, 0.45, 0.9]), st.booleans())
 def test_hat_values_do_not_depend_on_units_or_redundant_columns(seed, size, limit, collinear):
@@ -109,7 +124,7 @@ def test_hat_values_do_not_depend_on_units_or_redundant_columns(seed, size, limi
     values = np.c_[plain * [10, 1e-6, 1e200] + [1e9, 0, 0], np.full(2 * size, 0.3), np.full(2 * size, np.nan)]
     if collinear:
         values = np.c_[values, plain[:, 1] / 3, plain[:, 1] + plain[:, 2]]
-    found = high_leverage(values.__getitem__, strata, limit)
+    found = np.concatenate([leverage_in(values, rows, limit) for rows in strata])
     assert set(np.flatnonzero(hats > limit + 1e-5)) <= set(found) <= set(np.flatnonzero(hats > limit - 1e-5))
 
 

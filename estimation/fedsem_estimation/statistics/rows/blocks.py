@@ -15,10 +15,11 @@ from fedsem_estimation.statistics.power_sums import PowerSums
 from fedsem_estimation.statistics.rows.census import subcluster_means
 from fedsem_estimation.statistics.rows.clusters import Clusters
 from fedsem_estimation.statistics.rows.people import People
+from fedsem_estimation.statistics.rows.products import CentredProducts
 from fedsem_estimation.statistics.rows.table import DataTable
-from fedsem_estimation.statistics.rows.totals import ColumnTotals, LevelCounter
+from fedsem_estimation.statistics.rows.totals import level_counts, power_sums
 from fedsem_estimation.statistics.summary import Strata
-from fedsem_estimation.statistics.units import Units
+from fedsem_estimation.statistics.units import Summed, Units
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,13 +70,10 @@ class HeldRows:
         levels = np.zeros((len(layout.labels), layout.level_count), np.int64)
         for block in self.blocks:
             members, group = block.members, layout.labels.index(block.label)
-            sums, counter = ColumnTotals(members.variables), LevelCounter(self.needs, members.variables)
-            for place in slices(len(members.rows)) if members.variables else ():
-                sums.add(values := self._read(members, place))
-                counter.add(values)
-            levels[group] += counter.counts
+            levels[group] += level_counts(self.needs, members.variables, self._chunks(members))
+            sums = power_sums(members.variables, self._products(members), dither)
             split = members.terms if isinstance(members, People) else {}
-            for name, total in zip(members.variables, sums.finish(dither), strict=True):
+            for name, total in zip(members.variables, sums, strict=True):
                 totals[group][self.needs.variables.index(name)] += split[name].bound(total) if name in split else total
         return Totals(units, clusters, totals, levels.ravel().tolist(), self._weight_totals(layout, dither))
 
@@ -106,9 +104,8 @@ class HeldRows:
             weights = block.members.weights(self.table, self.needs)
             if weights is not None and block.members.weighs:
                 for kind, own in zip(block.kinds, np.split(weights, block.strata.count.cumsum()[:-1]), strict=True):
-                    sums = ColumnTotals([self.needs.weights])
-                    sums.add(own[:, None])
-                    totals[layout.places[kind]] += sums.finish(dither)[0].sum
+                    (sums,) = power_sums([self.needs.weights], CentredProducts(1, [own[:, None]]), dither)
+                    totals[layout.places[kind]] += sums.sum
         return totals
 
     def _by_group(self, part: int, people: People) -> Iterator[RowBlock]:
@@ -143,6 +140,14 @@ class HeldRows:
             return members.read(self.table, self.needs, place)
         return members.kinds.values[place] if members.kinds else self.table.read(members.variables, members.rows[place])
 
+    def _chunks(self, members: People | Clusters) -> Iterator[Floats]:
+        return (self._read(members, place) for place in slices(len(members.rows)))
+
+    def _products(self, members: People | Clusters) -> CentredProducts:
+        if isinstance(members, People) and members.ceded is None:
+            return self.table.products(members.expressions(self.table), members.rows)
+        return CentredProducts(len(members.variables), self._chunks(members))
+
     def _people_units(self, strata: Strata, people: People, centre: Floats, scale: Floats) -> Units:
         held = np.array(self.needs.positions(people.variables), int)
         own_centre = centre[held] * [
@@ -158,6 +163,8 @@ class HeldRows:
 
         constant = np.broadcast_to(float(people.leads), len(people.rows))
         units = Units(strata, held, read, constant, weight=people.weights(self.table, self.needs), tokens=people.tokens)
+        if people.observed is None and people.leads:
+            units = replace(units, read=Summed(read, self._products(people).standardized(own_centre, scale[held])))
         return units if people.cluster is None else replace(units, cluster=people.cluster)
 
     def _cluster_sums(self, people: Sequence[Units]) -> Floats:

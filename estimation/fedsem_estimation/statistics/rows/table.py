@@ -1,5 +1,6 @@
 """One holder's rows, with the columns that are computed from them. They are read in chunks."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from fedsem_estimation.statistics.labels import Labels, number_label
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.statistics.preparation import is_text, offered, own_terms
 from fedsem_estimation.statistics.rows.mapped import pass_over
+from fedsem_estimation.statistics.rows.products import CentredProducts
 from fedsem_estimation.syntax.expressions import Dual, Expression, call, evaluate
 
 _SPARSEST_PASS = 16
@@ -73,8 +75,18 @@ class DataTable:
 
     def chunks(self, variables: Sequence[str], rows: Ints) -> Iterator[tuple[slice, Floats]]:
         """`read` in pieces, each with its place in `rows`."""
+        expressions = list(map(self.expression, variables))
         for place in slices(len(rows)):
-            yield place, self.read(variables, rows[place])
+            yield place, self.compute(expressions, rows[place])
+
+    def products(self, expressions: Sequence[Expression], rows: Ints) -> CentredProducts:
+        """Multiply out expressions over these rows, in ascending order. The same rows are read only once."""
+        rows = rows if is_ascending(rows) else np.sort(rows)
+        key = tuple(expressions), rows.dtype, hashlib.sha256(np.ascontiguousarray(rows).data).digest()
+        if key not in self._products:
+            chunks = (self.compute(expressions, rows[place]) for place in slices(len(rows)))
+            self._products[key] = CentredProducts(len(expressions), chunks)
+        return self._products[key]
 
     def label(self, expression: Expression) -> Labels:
         """Evaluate an expression in every row, as text."""
@@ -97,6 +109,10 @@ class DataTable:
     @cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.names)}
+
+    @cached_property
+    def _products(self) -> dict[object, CentredProducts]:
+        return {}
 
     @cached_property
     def _text_numbers(self) -> dict[str, int]:
