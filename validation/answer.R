@@ -24,6 +24,7 @@ answer <- function(case, data) {
   names(given) <- chartr("_", ".", sub("group_order", "group_label", names(given)))
   # fedsem never switches a marker, and converges the saturated model fully.
   given <- c(given, list(model = case$model, data = data, bad.marker.crit = 0, em.h1.args = list(tol = 1e-9)))
+  if (grepl("level:", case$model)) given$fit.by.level <- FALSE # It is not compared, and takes over half of the time.
   preset <- if (is.null(case$options$preset)) "sem" else case$options$preset
   if (!is.null(case$start)) given$start <- started(do.call(preset, c(given, do.fit = FALSE)), case$start)
   fit <- do.call(preset, given)

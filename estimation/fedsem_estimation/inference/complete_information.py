@@ -1,34 +1,103 @@
-"""The information of many new directions at once, where the rows are complete.
+"""The information on many new parameters at once, where the rows are complete.
 
-The candidates of modification indices number half the square of the variables, but they are made of few distinct
-vectors. Each of those is multiplied once, and the information is put together by indexing.
+The candidates of modification indices number half the square of the variables, but each one's derivative lrᵀ + rlᵀ is
+made of two out of few vectors. So is that of each free cell. With ⟨a, b⟩ = aᵀΣ⁻¹b, what a row tells of two such
+derivatives is ⟨l, l′⟩⟨r, r′⟩ + ⟨l, r′⟩⟨r, l′⟩, and only those few vectors are ever multiplied.
 """
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.model.cells import Cells
+from fedsem_estimation.model.ram import Ram
+from fedsem_estimation.model.structure import Part
 from fedsem_estimation.objectives.single_level import SingleLevelValue
-from fedsem_estimation.statistics.queries import MomentDerivatives
+from fedsem_estimation.statistics.chunks import slices
+
+_FEWEST_SHARING = 4
+"""It pays to take free cells together if so many have one right vector, as a factor's loadings do."""
+
+
+class Factored(NamedTuple):
+    """Each cell's derivatives, as `Ram.derivatives` gives them, are its `size` times two rows of `vectors`."""
+
+    vectors: Floats
+    """A last column holds what multiplies the left vector in the derivative of the means."""
+    left: Ints
+    right: Ints
+    size: Floats
+
+    @classmethod
+    def of(cls, part: Part, ram: Ram, cells: Cells, carried: Floats, width: int) -> "Factored":
+        """`carried` is what each path adds to the mean of its source."""
+        order, observed = len(ram.mean), len(part.place)
+        spans = np.vstack([ram.inv_i_minus_a[:observed].T, ram.covariance[:, :observed], np.zeros(observed)])
+        right = np.where(cells.is_intercept, 2 * order, cells.column + order * cells.is_path)
+        means = np.where(cells.is_path, ram.mean[cells.column] + carried, cells.is_intercept)
+        keys = np.append(2 * cells.row, 2 * right + (carried != 0))
+        distinct, first, place = np.unique(keys, return_index=True, return_inverse=True)
+        last = np.append(np.zeros(len(means)), means)[first]
+        vectors = np.column_stack([part.widen(spans[distinct // 2], width), last])
+        return cls(vectors, place[: len(means)], place[len(means) :], np.where(cells.is_variance, 0.5, 1))
 
 
 def complete_information(
-    evaluation: SingleLevelValue, own: MomentDerivatives, new: MomentDerivatives, cells: Cells
-) -> tuple[Floats, Floats]:
-    """Return the information between each new direction and the model's own, and that of each new one alone."""
-    inverse, count = evaluation.inverse, evaluation.objective.count
+    evaluation: SingleLevelValue, own: Factored, covariance: Floats, new: Factored
+) -> tuple[Floats, Floats, Floats]:
+    """Return each new cell's score, its information, and how much of that the model's own cells account for.
 
-    def weighted(vectors: Floats, key: Ints) -> tuple[Floats, Floats, Floats]:
-        _, first, place = np.unique(key, return_index=True, return_inverse=True)
-        distinct = vectors[first] @ inverse
-        return distinct[place], (distinct @ own.left.T)[place], (distinct @ own.right.T)[place]
+    `covariance` is that of the own cells' estimates.
+    """
+    count, gradient, left, right = evaluation.objective.count, evaluation.gradient, new.left, new.right
+    spans, means = new.vectors[:, :-1], new.vectors[:, -1]
+    score = 2 * (spans @ gradient.covariance @ spans.T)[left, right] + (spans @ gradient.mean)[left] * means[right]
+    weighted = np.column_stack([spans @ evaluation.inverse, means])
+    gram = weighted @ new.vectors.T
+    alone = gram[left, left] * gram[right, right] + gram[left, right] ** 2
+    explained = _explained(weighted @ own.vectors.T, own, covariance * np.outer(own.size, own.size), left, right)
+    return new.size * score, count * new.size**2 * alone, (count * new.size) ** 2 * explained
 
-    left, left_left, left_right = weighted(new.left, cells.row)
-    right, right_left, right_right = weighted(new.right, (cells.column * 3 + cells.kind) * 2 + cells.is_variance)
-    shared = left_left * right_right + left_right * right_left
-    alone = np.vecdot(left, new.left) * np.vecdot(right, new.right) + np.vecdot(left, new.right) ** 2
-    moves = np.flatnonzero(new.mean.any(axis=1))
-    mean = new.mean[moves] @ inverse
-    shared[moves] += mean @ own.mean.T
-    alone[moves] += np.vecdot(mean, new.mean[moves])
-    return count * shared, count * alone
+
+def _explained(inner: Floats, own: Factored, covariance: Floats, left: Ints, right: Ints) -> Floats:
+    """Return sᵀVs for each new cell, where s is the information that it shares with the own cells.
+
+    `inner` has the inner products of the new vectors with the own ones. Only the own cells that stand alone are
+    multiplied out for each new cell. The others' terms are found for all pairs of new vectors together.
+    """
+    is_alone = np.bincount(own.right)[own.right] < _FEWEST_SHARING
+    by_pair = sum(_sharing_terms(inner, own, covariance * (1 + is_alone)), np.zeros((len(inner), len(inner))))
+    total = by_pair[left, right] + by_pair[right, left]
+    lefts, rights, among = (
+        inner[:, own.left[is_alone]],
+        inner[:, own.right[is_alone]],
+        covariance[is_alone][:, is_alone],
+    )
+    for place in slices(len(left), 256):
+        one, other = left[place], right[place]
+        total[place] += quadratic_forms(lefts[one] * rights[other] + rights[one] * lefts[other], among)
+    return total
+
+
+def _sharing_terms(inner: Floats, own: Factored, covariance: Floats) -> Iterator[Floats]:
+    """For the own cells k of each shared r, yield Σₖ ⟨a, lₖ⟩⟨b, r⟩ (Vs)ₖ for all new vectors a and b."""
+    from scipy.sparse import csr_array  # slow to import
+
+    cells, ends = np.arange(len(own.left)), np.append(own.right, own.left)
+    gathering = csr_array((np.ones(len(ends)), (ends, np.arange(len(ends)))), (inner.shape[1], len(ends)))
+    sides = inner.T[[own.left, own.right]]
+    for shared in np.flatnonzero(np.bincount(own.right) >= _FEWEST_SHARING):
+        its = cells[own.right == shared]
+        pulled = (sides * (covariance[its].T @ sides[0, its])).reshape(len(ends), -1)
+        yield (inner @ (gathering @ pulled)).T * inner[:, shared]
+
+
+def quadratic_forms(rows: Floats, matrix: Floats) -> Floats:
+    """The matrix is symmetric, so only its lower triangle is multiplied, a band of columns at a time."""
+    total = np.zeros(len(rows))
+    for band in slices(len(matrix), 100):
+        pulled = rows[:, band] @ matrix[band, band] + 2 * (rows[:, band.stop :] @ matrix[band.stop :, band])
+        total += np.vecdot(pulled, rows[:, band])
+    return total

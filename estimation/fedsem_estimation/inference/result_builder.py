@@ -114,7 +114,7 @@ class ResultBuilder:
         return found
 
     def _modification_indices(self, candidates: Candidates) -> list[ModificationIndex]:
-        return modification_indices(self._estimates, self.context, candidates)
+        return modification_indices(self.model, self._estimates, self.context, candidates)
 
     def _score_tests(self) -> list[ScoreTest]:
         return score_tests(self._modification_indices(tied_rows), self.model.fit.iterate, self.context.rows)

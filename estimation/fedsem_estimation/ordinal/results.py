@@ -115,7 +115,7 @@ class VectorResultBuilder(ResultBuilder):
                 yield {"lhs": lhs, "op": op, "rhs": rhs, **placed, "sample": observed, "se": se, "implied": implied}  # type: ignore[typeddict-item]
 
     def _modification_indices(self, candidates: Candidates) -> list[ModificationIndex]:
-        return modification_indices(self._estimates, self.context, candidates, self._score_terms)
+        return modification_indices(self.model, self._estimates, self.context, candidates, self._score_terms)
 
     def _score_terms(self, rows: list[Row]) -> ScoreTerms:
         block, iterate = rows[0].block, self.iterate
@@ -129,9 +129,8 @@ class VectorResultBuilder(ResultBuilder):
         is_given = np.array([row.cell[0] in layout.covariates for row in rows])
         slopes = self.sampling.targets[block].weighted(responses.jacobian(part.block.cells(rows), places))
         slopes[is_given] = 0
-        own = iterate.structure.group_parameters[block]
         return ScoreTerms(
-            slopes @ iterate.residuals[block], np.vecdot(slopes, slopes), slopes @ iterate.slopes[block].T, own
+            slopes @ iterate.residuals[block], np.vecdot(slopes, slopes), slopes @ iterate.slopes[block].T
         )
 
     def _residual_tests(self) -> Iterator[Matrix]:
