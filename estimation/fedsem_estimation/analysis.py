@@ -20,6 +20,7 @@ from fedsem_estimation.inference.fit_warnings import about_hidden
 from fedsem_estimation.inference.result_builder import ResultBuilder
 from fedsem_estimation.limits import MAX_INPUTS, MAX_MODELS, MAX_SIMULATED, MAX_VARIABLES, require_at_most
 from fedsem_estimation.memory import require_memory
+from fedsem_estimation.model import categories
 from fedsem_estimation.model.check import Diagnosis
 from fedsem_estimation.model.specification import Specification
 from fedsem_estimation.model.table import ParameterTable
@@ -59,6 +60,7 @@ class Analysis:
     """An analysis checks its models when it is made. They share the same rows and the same statistics."""
 
     _megabytes = float("inf")
+    _undeclared: Collection[str] = ()
 
     def __init__(self, model: str | Mapping[str, str], options: Options, products: Collection[str] = ()) -> None:
         """`products` are those that the statistics already have, under these names."""
@@ -80,6 +82,12 @@ class Analysis:
             layouts, needs = map(layout_of, self._tables), with_declared(self.needs, levels)
             forms = list(dict.fromkeys((each.variables, each.covariates) for each in layouts))
             self.needs = structs.replace(needs, higher_moments=numbers_asked(needs, forms))
+
+    def declare_categories(self, levels: Mapping[str, tuple[str, ...]]) -> None:
+        """Take the custodians' categories, with any declared levels, and refuse a slope on more than two."""
+        predictors = categories.with_slopes(self._tables, self.options)
+        categories.require_two_levels({name: its for name, its in levels.items() if name in predictors})
+        self._undeclared = [name for name, its in levels.items() if name in predictors and not its]
 
     @property
     def endogenous(self) -> set[str]:
@@ -114,6 +122,7 @@ class Analysis:
     def _fit(self, summary: SampleSummary, ordinal: OrdinalSource) -> Task[dict[str, ResultRecord]]:
         alike: dict[Hashable, dict[str, Diagnosis]] = defaultdict(dict)
         summary.require_variation(self.needs.variables)
+        categories.require_two_codes(self._undeclared, self.needs.variables, summary)
         self._require_groups(summary)
         labels, levels = [group.label for group in summary.groups], (yield from ordinal.levels())
         thresholds = {name: len(values) - 1 for name, values in levels.items()}

@@ -8,6 +8,7 @@ from fedsem_estimation.result import Information, ScaledTest, StandardErrors
 
 Discrepancy = Enum("Discrepancy", ["ML", "GLS", "WLS", "DWLS", "ULS"])
 Feature = Literal["fiml", "clusters", "two-level", "ordered"]
+ORDINAL_ESTIMATOR = "WLSMV"
 
 
 @dataclass(frozen=True)

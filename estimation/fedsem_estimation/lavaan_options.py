@@ -1,30 +1,44 @@
 """How the arguments of a pasted lavaan call become options, and which of them fedsem does not support."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from fedsem_base.errors import ModelError, UnsupportedError
+from fedsem_estimation.estimators import ORDINAL_ESTIMATOR
 
-_RENAMED = {"group_label": "group_order", "aux": "auxiliary"}
+_RENAMED = {"group_label": "group_order", "aux": "auxiliary", "iseed": "seed"}
 _ROTATION_ARGUMENTS = {"geomin_epsilon": "geomin_epsilon", "orthogonal": "orthogonal_rotation"}
-_WITHOUT_EFFECT = {"verbose", "warn", "debug", "parallel", "ncpus", "representation", "ceq_simple", "parser"}
-"""These change what lavaan prints or how it computes, and no number in its results."""
+_WITHOUT_EFFECT = {"verbose", "warn", "debug", "parallel", "ncpus", "representation", "ceq_simple", "parser", "control"}
+_FAMILIES_WITHOUT_EFFECT = ("check_", "em_", "optim_")
+"""These change what lavaan prints or how it searches, and not the maximum that it looks for."""
 
 _AS_USUAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("estimator", "missing", "mimic", "likelihood", "information"), ("default",)),
-    **dict.fromkeys(("meanstructure", "fixed_x", "conditional_x", "parameterization", "start"), ("default",)),
+    **dict.fromkeys(("meanstructure", "fixed_x", "conditional_x", "parameterization"), ("default",)),
+    **dict.fromkeys(("group_partial", "constraints", "ordered"), ("",)),
+    **dict.fromkeys(("do_fit", "h1", "baseline", "implied", "loglik"), (True,)),
     **dict.fromkeys(("std_ov", "bad_marker_crit", "composites", "marker_int_zero", "group_w_free"), (False,)),
-    "group_partial": ("",),
-    "do_fit": (True,),
+    "start": ("default", "simple", "Mplus"),
+    "model_type": ("sem", "cfa"),
 }
+_SPELLED_OUT = {
+    ("MLM", "satorra.bentler"): ("ML", "robust", "robust.sem"),
+    ("MLR", "yuan.bentler.mplus"): ("ML", "robust.huber.white"),
+    ("WLSMV", "scaled.shifted"): ("DWLS", "robust", "robust.sem"),
+    ("WLSM", "satorra.bentler"): ("DWLS", "robust", "robust.sem"),
+    ("ULSMV", "scaled.shifted"): ("ULS", "robust", "robust.sem"),
+    ("ULSM", "satorra.bentler"): ("ULS", "robust", "robust.sem"),
+}
+"""An estimator with its own test is short for another estimator with that test and one of these kinds of errors."""
 
 _UNSUPPORTED = """
     allow_empty_cell auto_cov_x bad_marker_crit baseline bounds categorical composites constraints
-    control correlation do_fit em_args estimator_args fit_by_level group_w_free h1 implied iseed level_label link
+    correlation do_fit estimator_args fit_by_level group_w_free h1 implied level_label link
     loglik marker_int_zero model_type nacov observed_information ov_order ridge rstarts sample_th
     sample_cov_robust scaled_test standard_test start std_ov wls_v zero_add zero_keep_margins
 """.split()  # noqa: SIM905
-_UNSUPPORTED_FAMILIES = ("baseline_", "check_", "composites_", "em_", "gamma_", "h1_", "omega_", "optim_", "se_")
+_UNSUPPORTED_FAMILIES = ("baseline_", "composites_", "gamma_", "h1_", "omega_", "se_")
 _UNSUPPORTED_VALUES = {
     "estimator": "mlf mlmv mlmvs wlsmvs ulsmvs pml mml fml dls reml iv",
     "missing": "two.stage robust.two.stage available.cases doubly.robust",
@@ -43,14 +57,15 @@ _ADVICE = {
     "bounds": "Give bounds in the model, as in lower(0)*x.",
     "std_ov": "Read the standardized solution.",
     "do_fit": "Use check, which needs no data.",
-    "iseed": "Set seed.",
+    "se": "Leave it out, for the estimator's own.",
+    "test": "For a scaled test, choose estimator MLM, MLR, WLSM or WLSMV, which also have robust errors.",
 }
 
 
 def translated(given: Mapping[str, Any]) -> dict[str, Any]:
     named = {name.replace(".", "_"): value for name, value in given.items()}
     named = {_RENAMED.get(name, name): value for name, value in named.items() if name not in _WITHOUT_EFFECT}
-    named = {name: value for name, value in named.items() if not _is_default(name, value)}
+    named = _abridged({name: value for name, value in named.items() if not _is_default(name, value)})
     arguments = named.pop("rotation_args", None) or {}
     if not isinstance(arguments, Mapping):
         raise ModelError("bad-option", "rotation_args maps names to values, as in {'geomin_epsilon': 0.01}.")
@@ -63,7 +78,23 @@ def translated(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _is_default(name: str, value: Any) -> bool:
     """Say whether an argument only spells out what fedsem does anyway."""
-    return isinstance(value, str | bool | int | float) and value in _AS_USUAL.get(name, ())
+    is_usual = isinstance(value, str | bool | int | float) and value in _AS_USUAL.get(name, ())
+    return is_usual or name.startswith(_FAMILIES_WITHOUT_EFFECT)
+
+
+def _abridged(named: dict[str, Any]) -> dict[str, Any]:
+    """Name the estimator that `se` and `test` spell out."""
+    given = str(named.get("estimator") or (ORDINAL_ESTIMATOR if named.get("ordered") else "ML")).upper()
+    for (estimator, test), (plain, *errors) in _SPELLED_OUT.items():
+        is_spelled = given == estimator or (given == plain and dotted(named.get("se")) in errors)
+        if is_spelled and dotted(named.get("test")) == test:
+            return named | {"estimator": estimator, "test": None}
+    return named
+
+
+def dotted(value: Any) -> str:
+    """lavaan reads Satorra-Bentler and satorra_bentler as satorra.bentler."""
+    return re.sub("[-_]", ".", str(value).lower())
 
 
 def _mimicked(named: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,7 +115,7 @@ def refuse_unsupported(name: str, value: Any, options: Collection[str]) -> None:
     if name not in options and (name.lower() in _UNSUPPORTED or name.startswith(_UNSUPPORTED_FAMILIES)):
         raise _unsupported(f"option {name:.60}", _ADVICE.get(name, "Leave it out."))
     if isinstance(value, str) and value.lower() in _UNSUPPORTED_VALUES.get(name, "").split():
-        raise _unsupported(f"{name}={value!r}", "The guide to models lists what is.")
+        raise _unsupported(f"{name}={value!r}", _ADVICE.get(name, "The guide to models lists what is."))
 
 
 def _unsupported(what: str, advice: str) -> UnsupportedError:

@@ -18,13 +18,12 @@ from pydantic import (
 )
 
 from fedsem_base.errors import ModelError
-from fedsem_estimation.estimators import ESTIMATORS, Estimator
-from fedsem_estimation.lavaan_options import refuse_unsupported, translated
+from fedsem_estimation.estimators import ESTIMATORS, ORDINAL_ESTIMATOR, Estimator
+from fedsem_estimation.lavaan_options import dotted, refuse_unsupported, translated
 from fedsem_estimation.limits import MAX_BOOTSTRAP, MAX_GROUPS, MAX_OPTION_ENTRIES, MAX_VARIABLES
 
 DEFAULT_DRAWS = 20_000
 MAX_DRAWS = 200_000
-ORDINAL_ESTIMATOR = "WLSMV"
 
 Preset = Literal["sem", "cfa", "growth", "lavaan"]
 Equality = Literal[
@@ -44,13 +43,14 @@ Coding = Literal["loadings", "intercepts"]
 _SYNONYMS = {
     "se=default": None,
     "se=boot": "bootstrap",
+    "se=robust.mlm": "robust.sem",
+    "se=robust.mlr": "robust.huber.white",
     "test=default": None,
     "test=standard": None,
     "test=boot": "bollen.stine",
     "test=bootstrap": "bollen.stine",
-    "test=bollen-stine": "bollen.stine",
     "boot_ci_type=percentile": "perc",
-    "boot_ci_type=bias-corrected": "bca.simple",
+    "boot_ci_type=bias.corrected": "bca.simple",
 }
 
 
@@ -225,7 +225,7 @@ class Options(BaseModel):
     def _in_capitals(cls, value: Any) -> Any:
         return value.upper() if isinstance(value, str) else value
 
-    @field_validator("rotation", "likelihood", "mimic", mode="before")
+    @field_validator("rotation", "likelihood", "mimic", "parameterization", "information", mode="before")
     @classmethod
     def _in_small_letters(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
@@ -238,7 +238,7 @@ class Options(BaseModel):
     @field_validator("se", "test", "boot_ci_type", mode="before")
     @classmethod
     def _by_its_own_name(cls, value: Any, field: ValidationInfo) -> Any:
-        name = value.lower() if isinstance(value, str) else value
+        name = dotted(value) if isinstance(value, str) else value
         return _SYNONYMS.get(f"{field.field_name}={name}", name)
 
     @field_validator("monte_carlo", mode="before")

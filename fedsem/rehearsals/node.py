@@ -7,7 +7,7 @@ import queue
 import shutil
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from msgspec import structs
 
 import fedsem_sources as sources
 from fedsem.api.levels import found_levels
@@ -37,9 +38,10 @@ from fedsem_node.setup.config import (
     DatasetConfig,
     Limits,
     SourceSettings,
+    VariableConfig,
 )
 from fedsem_protocol.crypto.identity import fingerprint
-from fedsem_protocol.wire.transport import ANYONE
+from fedsem_protocol.wire.transport import ANYONE, CatalogColumn
 
 _NO_LIMIT = 10**9
 
@@ -72,7 +74,7 @@ def _play(home: NodeHome, orders: queue.Queue[dict[str, Any]], decisions: Path) 
     levels, ordinal = found_levels(snapshot.table), [column.name for column in preview if column.is_ordinal]
     _say(fingerprint=fingerprint(identity.public), key=order["key"], problems=problems, levels=levels, ordinal=ordinal)
     federation = orders.get()
-    cache.levels = federation["levels"]
+    cache.levels, cache.numbers = federation["levels"], {each.name for each in preview if each.type == "category"}
     membership.enrol(home, federation["url"], federation["invitation"])
     membership.edit(home, "peers", federation["peers"])
     run_node(home, cache, on_hold=partial(_decide, order["custodians"], decisions), on_connect=_say)
@@ -97,24 +99,34 @@ class _ReadLevels(DatasetConfig):
         return tuple(replace(column, levels=()) for column in super().columns)
 
 
+class _WholeNumbers(VariableConfig):
+    """Such a column is read as labels too, so that it can be a group. But nobody has declared it a category."""
+
+    def listed(self, name: str) -> CatalogColumn:
+        return structs.replace(super().listed(name), type="number")
+
+
 class _CacheWithLevels(DatasetCache):
     """The levels are known only once every node has read its data."""
 
-    levels: Mapping[str, Sequence[str]] = {}
+    levels: Mapping[str, Sequence[str]] | None = None
+    numbers: Collection[str] = ()
     _declared: tuple[Config, str] | None = None
 
     def current(self) -> tuple[Config, str]:
         config, digest = super().current()
-        if not self.levels:
+        if self.levels is None:
             return config, digest
         if self._declared is None or self._declared[1] != digest:
-            datasets = {name: self._declaring(dataset) for name, dataset in config.datasets.items()}
+            datasets = {name: self._declaring(dataset, self.levels) for name, dataset in config.datasets.items()}
             self._declared = config.model_copy(update={"datasets": datasets}), digest
         return self._declared
 
-    def _declaring(self, dataset: DatasetConfig) -> DatasetConfig:
+    def _declaring(self, dataset: DatasetConfig, levels: Mapping[str, Sequence[str]]) -> DatasetConfig:
         variables = {
-            name: variable.model_copy(update={"levels": tuple(self.levels.get(name, ()))})
+            name: (_WholeNumbers if name in self.numbers else VariableConfig).model_construct(
+                None, **dict(variable) | {"levels": tuple(levels.get(name, ()))}
+            )
             for name, variable in dataset.variables.items()
         }
         return _ReadLevels.model_construct(None, **dict(dataset) | {"variables": variables})

@@ -94,6 +94,25 @@ def test_a_fit_that_needs_more_is_refused(ready, model, options):
     assert code_of(ready[0].fit, model, **options) == "outside-study"
 
 
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_a_category_of_three_codes_gets_no_slope(server, is_declared):
+    levels = {"sex": ("0", "1"), "arm": ("0", "1", "2")}
+    site = server.site(dataset(people(1)))
+    categories = [CatalogColumn(name, "category", levels=its * is_declared) for name, its in levels.items()]
+    numbers = [CatalogColumn(name, "number") for name in "xy"]
+    site.offer = msgspec.structs.replace(site.offer, variables=(*numbers, *categories))
+    site.connect()
+    with site:
+        client, rows = client_of(server, site)[0], pl.DataFrame(people(1))
+        study = client.study("Arms", "y ~ x + sex", variables=["arm", "x:arm"])
+        assert code_of(client.fit, "y ~ arm") == code_of(study.fit, "y ~ arm + x:arm") == "category-slope"
+        assert not is_declared or code_of(client.study, "Arms", "y ~ x:arm") == "category-slope"
+        assert estimates(study.fit("arm ~ sex")) == pytest.approx(estimates(fedsem.fit("arm ~ sex", rows)))
+        for define in ({"arm": "arm"}, {"arm": "arm == 1"}):
+            expected = estimates(fedsem.fit("y ~ arm", rows, define=define))
+            assert estimates(client.fit("y ~ arm", define=define)) == pytest.approx(expected)
+
+
 def test_a_smaller_model_inherits_only_the_exemptions_that_it_has():
     inherited = {"group": "sex", "group_equal": ["loadings"], "group_partial": ["f=~b", "g =~ e", "b~1"]}
     assert fit_options(inherited, {}, "f =~ a + b + c", is_widest=False).group_partial == ("f=~b", "b~1")

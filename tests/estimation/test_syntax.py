@@ -75,6 +75,8 @@ def test_level_and_group_are_ordinary_names_in_a_formula():
         ("y ~ x +", "syntax", "incomplete"),
         ("y ~ x - z", "syntax", "column 9"),
         ("y ~ x*2", "syntax", "expected a variable"),
+        ("y ~ I(x^2)", "syntax", "define"),
+        ("y ~ rep(rep(rep(0, 99), 99), 99)*x", "model-too-large", "groups"),
         ("y ~ x$z", "syntax", "'$'"),
         ('y ~ x; d := open("f")', "unknown-function", "open"),
         ("y ~ x; d := __import__(1)", "unknown-function", "__import__"),
@@ -130,7 +132,8 @@ def test_redundant_constraints_count_once():
     ("given", "code", "words"),
     [
         ({"estimater": "ML"}, "bad-option", "Did you mean estimator"),
-        ({"optim.method": "BFGS"}, "unsupported-option", "optim_method"),
+        ({"group.w.free": True}, "unsupported-option", "group_w_free"),
+        ({"test": "Satorra-Bentler"}, "unsupported-option", "MLM"),
         ({"estimator": "PML"}, "unsupported-option", "PML"),
         ({"missing": "listwize"}, "bad-option", "'listwise'"),
         ({"group_equal": ["loadings"]}, "bad-option", "set group"),

@@ -23,7 +23,7 @@ from fedsem_protocol.coordinator.release import Release
 from fedsem_protocol.crypto.identity import Identity
 from fedsem_protocol.wire.job import Job, Member, Mode
 from fedsem_protocol.wire.link import RelayLink
-from fedsem_protocol.wire.offers import declared_levels
+from fedsem_protocol.wire.offers import categories_of, declared_levels
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Planner:
             members = self._catalog.members(researcher, request.datasets, analysis.needs, request.mode)
             chosen = self._catalog.candidates(researcher, [member.path for member in members])
             analysis.declare(declared_levels(analysis.needs, chosen))
+            analysis.declare_categories(categories_of(chosen))
             analysis.columns = {column.name for each in chosen for column in each.entry.variables}
             left_out = self._catalog.left_out(researcher, request.datasets, analysis.needs)
             return Examined(request, analysis, members, request.mode, left_out=left_out)
@@ -63,6 +64,7 @@ class Planner:
             analysis = await self._workers.run(researcher, lambda: Analysis(request.model, request.options, known))
             analysis.limit_memory(self._megabytes)
         analysis.declare(release.needs.levels)
+        analysis.declare_categories(categories_of(self._catalog.candidates(researcher, [m.path for m in job.members])))
         analysis.columns = release.needs.variables
         return Examined(request, analysis, job.members, job.mode, release, not release.determines(analysis.needs))
 

@@ -32,10 +32,10 @@ class StudyRequest(BaseModel):
     researchers: list[Name] = Field([], max_length=100, fail_fast=True, description="Colleagues who may use it too.")
     ends: date | None = Field(None, description="Its last day, in UTC. By default the admin's limit, which is a year.")
 
-    def needs(self) -> tuple[DataNeeds, DataNeeds | None]:
-        """Return what the study needs, and what its widest model does. Raise if either cannot be fitted."""
+    def needs(self) -> tuple[DataNeeds, Analysis | None]:
+        """Return what the study needs, and its widest model. Raise if either cannot be fitted."""
         options = self._read_options()
-        widest = Analysis(self.model, options).needs if self.model else None
+        widest = Analysis(self.model, options) if self.model else None
         return plan_study(self.model, self.variables, options, self._groupings()[1:]), widest
 
     def inherited(self) -> dict[str, Any]:

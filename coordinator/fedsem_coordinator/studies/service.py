@@ -30,7 +30,7 @@ from fedsem_estimation.study import with_levels
 from fedsem_protocol.audit.chain import Event, timestamp
 from fedsem_protocol.coordinator.release import Release, release_study
 from fedsem_protocol.wire.job import Job, StudyTerms
-from fedsem_protocol.wire.offers import choose_members, declared_levels
+from fedsem_protocol.wire.offers import categories_of, choose_members, declared_levels
 from fedsem_protocol.wire.transport import StudyNews, StudySync
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,8 @@ class StudyService:
         needs = with_levels(needs, declared_levels(needs, [each for each in candidates if each.path in chosen]))
         members = choose_members(needs, request.mode, candidates)
         if widest:
-            require_within(needs, widest)
+            widest.declare_categories(categories_of([each for each in candidates if each.path in chosen]))
+            require_within(needs, widest.needs)
         researchers = tuple(dict.fromkeys([researcher.name, *request.researchers]))
         for colleague in researchers[1:]:
             self._catalog.with_present_keys(Caller(colleague, "researcher"), members)

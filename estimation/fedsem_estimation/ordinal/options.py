@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from fedsem_base.errors import ModelError, UnsupportedError
-from fedsem_estimation.estimators import ESTIMATORS
+from fedsem_estimation.estimators import ESTIMATORS, ORDINAL_ESTIMATOR
 from fedsem_estimation.limits import MAX_STATISTICS, require_at_most
 from fedsem_estimation.model.table import ParameterTable
-from fedsem_estimation.options import ORDINAL_ESTIMATOR, Options
+from fedsem_estimation.options import Options
 from fedsem_estimation.ordinal.rows import stated_terms
 from fedsem_estimation.result import FitWarning
 from fedsem_estimation.syntax.statements import Statements

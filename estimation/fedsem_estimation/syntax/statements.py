@@ -201,6 +201,9 @@ def _term(found: Statements, lhs: str, operator: str, node: Expression) -> Term:
         if float(target.text) == 0 and all(each.kind != "value" for each in modifiers):
             modifiers += (Modifier("value", (0.0,), target.position),)
         return Term(lhs, "~1", "", modifiers, node.position)
+    if target.kind == "call" and target.text not in "-/":
+        advice = "Make it a variable with the option define, as in define={'square': 'x^2'}."
+        raise target.position.error("syntax", f"a term cannot be computed in a formula. {advice}")
     if target.kind != "name":
         raise target.position.error("syntax", "expected a variable. A modifier comes first, as in -0.5*x or (1/3)*x.")
     return Term(lhs, _FORMULAS[operator], _variable(found, target), modifiers, node.position)

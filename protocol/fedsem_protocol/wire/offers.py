@@ -81,6 +81,13 @@ def declared_levels(needs: DataNeeds, candidates: Sequence[Candidate]) -> dict[s
     return found
 
 
+def categories_of(candidates: Sequence[Candidate]) -> dict[str, tuple[str, ...]]:
+    """Return each column that any custodian declares a category, with the longest list of its levels."""
+    columns = [column for each in candidates for column in each.entry.variables]
+    names = {column.name for column in columns if column.type == "category"}
+    return {each.name: each.levels for each in sorted(columns, key=lambda each: len(each.levels)) if each.name in names}
+
+
 def require_types(entry: CatalogEntry, needs: DataNeeds, where: str) -> None:
     """A number's values may become labels only if its custodian has declared its levels or marked it shareable."""
     columns, labels = _columns(entry), {each.text for each in needs.label_expressions.values() if each.kind == "label"}

@@ -66,6 +66,26 @@ def test_arguments_that_only_spell_out_a_default_are_accepted():
     assert read_options({"fixed.x": "default", "std.ov": False, "verbose": True, "group.equal": ""}) == Options()
 
 
+@pytest.mark.parametrize(
+    ("pasted", "plain"),
+    [
+        ({"control": {"iter.max": 999}, "optim.method": "BFGS", "check.gradient": False, "start": "simple"}, {}),
+        ({"se": "robust", "test": "Satorra-Bentler"}, {"se": "robust", "estimator": "MLM"}),
+        ({"estimator": "mlr", "test": "yuan.bentler.mplus", "iseed": 3}, {"estimator": "MLR", "seed": 3}),
+        ({"ordered": True, "test": "scaled.shifted"}, {"ordered": True}),
+        ({"estimator": "DWLS", "se": "robust", "test": "scaled.shifted"}, {"estimator": "WLSMV", "se": "robust"}),
+    ],
+)
+def test_spellings_of_one_call(pasted, plain):
+    assert read_options(pasted) == Options(**plain)
+
+
+def test_rep_gives_a_modifier_to_several_groups():
+    options = Options(group="g")
+    short, long = (check(f"y ~ {each}*x", options)["parameters"] for each in ("c(rep(a, 2), b)", "c(a, a, b)"))
+    assert short == long
+
+
 def test_labels_that_differ_by_a_space_differ():
     assert check('y ~ "k 1"*a + "k1"*b', Options())["df"] == 0
 
