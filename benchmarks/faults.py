@@ -1,4 +1,4 @@
-"""Run jobs while processes are killed and calls go astray, and check every outcome: python -m benchmarks.faults."""
+"""Run jobs and studies while processes are killed and calls go astray: python -m benchmarks.faults."""
 
 import argparse
 import random
@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from benchmarks.consortium import BANDS, Order, join_regions
+from benchmarks.consortium import BANDS, Custodians, Order, join_regions
 from benchmarks.proxy import FaultyProxy
 from benchmarks.timing import timed
 from fedsem.api.client import Client
@@ -48,7 +48,7 @@ def run(folder: Path, jobs: int, jobs_per_kill: int, seed: int) -> Report:
         killer = _Killer(federation, chance)
         federation.url = proxy.url
         join_regions(federation, REGIONS)
-        with federation.researcher("bo") as client:
+        with federation.researcher("bo") as client, closing(Custodians(federation)) as custodians:
             client.catalog()  # a client is patient only with an address that has answered before
             proxy.share = FAULTY_SHARE
             accepted = list(zip(_storm(client, orders, jobs_per_kill, killer), orders, strict=True))
@@ -59,6 +59,7 @@ def run(folder: Path, jobs: int, jobs_per_kill: int, seed: int) -> Report:
             if sorted(job["id"] for job in listed) != sorted(job for job, _ in accepted):
                 violations.append(f"The coordinator lists {len(listed)} jobs, and not the {jobs} that it accepted.")
             violations += [*_unrecovered(federation, client, killer), *_broken_chains(federation), *_crashes(folder)]
+            violations += custodians.repeats()
     restarts = sum(max(job["attempt"] - 1, 0) for job in listed)
     return Report(Counter(o for o in outcomes if o not in violations), restarts, killer.kills, proxy.faults, violations)
 
@@ -110,13 +111,16 @@ def _storm(client: Client, orders: list[Order], jobs_per_kill: int, killer: _Kil
     with ThreadPoolExecutor(2 * jobs_per_kill) as pool:
         for number, first in enumerate(range(0, len(orders), jobs_per_kill)):
             wait(jobs[: max(first - jobs_per_kill // 2, 0)])
-            jobs += [pool.submit(_see_through, client, order) for order in orders[first : first + jobs_per_kill]]
+            batch = enumerate(orders[first : first + jobs_per_kill])
+            jobs += [pool.submit(_see_through, client, order, in_study=place % 2 == 1) for place, order in batch]
             killer.strike(TARGETS[number % len(TARGETS)])
     return [job.result() for job in jobs]
 
 
-def _see_through(client: Client, order: Order) -> str:
-    job, deadline = order.submit(client), time.monotonic() + JOB_SECONDS
+def _see_through(client: Client, order: Order, in_study: bool = False) -> str:
+    """A study waits for absent nodes, so one that fails or is stuck ends the run with its error."""
+    study = order.open_study(client).wait(timeout=JOB_SECONDS) if in_study else None
+    job, deadline = order.submit(client, study), time.monotonic() + JOB_SECONDS
     while not client.status(job, wait=5)["finished"] and time.monotonic() < deadline:
         pass
     return job
@@ -171,12 +175,13 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         seconds, report = timed(lambda: run(Path(folder), args.jobs, 8, args.seed))
-    print(f"{args.jobs} jobs in {seconds:.0f} s, with {report.restarts} restarts: {_listed(report.outcomes)}")
+    print(f"{args.jobs} jobs, half of them in new studies, took {seconds:.0f} s and {report.restarts} restarts")
+    print(f"outcomes: {_listed(report.outcomes)}")
     print(f"killed: {_listed(report.kills)}")
     print(f"calls: {_listed(report.faults)}")
     if report.violations:
         raise SystemExit("\n".join(report.violations))
-    print("No result was wrong, no job was lost or stuck, and every chain verifies.")
+    print("No result was wrong, no job was lost or stuck, no custodian was asked twice, and every chain verifies.")
 
 
 if __name__ == "__main__":
