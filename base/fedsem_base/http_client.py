@@ -44,7 +44,7 @@ class HttpClient:
         client = self._clients.get(os.getpid()) or self._clients.setdefault(os.getpid(), self._connect())
         try:
             # The timeout bounds each write, so a large body goes in pieces.
-            pieces = body and [body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES)]
+            pieces = body and (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))
             headers = {**(headers or {}), "Content-Length": str(len(body or b""))}
             return client.request(method, self.url + route, content=pieces, headers=headers)
         except httpx.RequestError as error:

@@ -7,7 +7,7 @@ standardized mean and variance if it is continuous.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # It loads `special` at first use, so a node starts without it.
 
 from fedsem_estimation.arrays import Floats
 
@@ -50,8 +50,8 @@ def polychoric(first: Floats, second: Floats, rho: Floats) -> PairTerms:
     chance = _cells(bivariate_cdf(h, k, rho)).clip(_LEAST_JOINT)
     score = _cells(joint) / chance
     bend = _cells(joint * (rho + given_h * given_k) / rest) / chance
-    by_h = np.diff(density(h) * special.ndtr(given_h), axis=-1)
-    by_k = np.diff(density(k) * special.ndtr(given_k), axis=-2)
+    by_h = np.diff(density(h) * scipy.special.ndtr(given_h), axis=-1)
+    by_k = np.diff(density(k) * scipy.special.ndtr(given_k), axis=-2)
     return PairTerms(
         score,
         score * score * (chance > _LEAST_JOINT) - bend,
@@ -80,19 +80,19 @@ def pearson(first: Floats, second: Floats, rho: Floats) -> PairTerms:
 
 def bivariate_cdf(h: Floats, k: Floats, rho: Floats) -> Floats:
     """Use Owen's (1956) formula. The arguments have one shape."""
-    found = special.ndtr(np.minimum(h, k))
+    found = scipy.special.ndtr(np.minimum(h, k))
     is_inner = np.maximum(np.abs(h), np.abs(k)) < 10
     h, k = (np.where(each == 0, 1e-100, each) for each in (h[is_inner], k[is_inner]))
     rho = rho[is_inner]
     root = np.sqrt(1 - rho * rho)
-    wedges = special.owens_t(h, (k / h - rho) / root) + special.owens_t(k, (h / k - rho) / root)
-    found[is_inner] = (special.ndtr(h) + special.ndtr(k) - (h * k < 0)) / 2 - wedges
+    wedges = scipy.special.owens_t(h, (k / h - rho) / root) + scipy.special.owens_t(k, (h / k - rho) / root)
+    found[is_inner] = (scipy.special.ndtr(h) + scipy.special.ndtr(k) - (h * k < 0)) / 2 - wedges
     return found
 
 
 def _between(edges: Floats) -> Floats:
     """Take the chance of an interval in the lower tail, where small probabilities keep their digits."""
-    below = special.ndtr(np.where(edges[..., :1] > 0, -edges, edges))
+    below = scipy.special.ndtr(np.where(edges[..., :1] > 0, -edges, edges))
     return np.abs(below[..., 1] - below[..., 0]).clip(_LEAST)
 
 
