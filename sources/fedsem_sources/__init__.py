@@ -7,10 +7,11 @@ from fedsem_sources.codes import Suspect
 from fedsem_sources.declarations import ColumnDeclaration, ColumnPreview, ColumnType, Frame, Source
 from fedsem_sources.files import await_stillness
 from fedsem_sources.formats import stamp
+from fedsem_sources.lookalikes import lookalikes
 from fedsem_sources.pooled import MissingCodes, PooledTable, read_numbers, read_pooled, read_table, write_frame
 from fedsem_sources.previews import preview
 from fedsem_sources.profiles import SourceProfile, VariableProfile, profile
-from fedsem_sources.reader import plain_name
+from fedsem_sources.reader import plain_name, told_apart_by_case
 from fedsem_sources.redcap import first_event
 from fedsem_sources.snapshot import Snapshot, load
 
@@ -29,6 +30,7 @@ __all__ = [
     "await_stillness",
     "first_event",
     "load",
+    "lookalikes",
     "plain_name",
     "preview",
     "profile",
@@ -36,5 +38,6 @@ __all__ = [
     "read_pooled",
     "read_table",
     "stamp",
+    "told_apart_by_case",
     "write_frame",
 ]

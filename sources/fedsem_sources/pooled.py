@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,8 @@ from fedsem_sources.formats import read
 from fedsem_sources.frames import FrameReader
 from fedsem_sources.guessing import evident_codes, undeclared_code, with_guesses
 from fedsem_sources.intake import Intake
-from fedsem_sources.reader import Reader, plain_name
+from fedsem_sources.lookalikes import lookalikes
+from fedsem_sources.reader import Reader, plain_name, told_apart_by_case
 from fedsem_sources.redcap import refuse_repeated_records
 
 MissingCodes = Sequence[Code] | Mapping[str, Sequence[Code]]
@@ -116,10 +117,14 @@ def _declare(names: Sequence[str], kind: ColumnType, missing: MissingCodes) -> l
 
 
 def _pooled(reader: Reader, columns: Sequence[ColumnDeclaration], missing: MissingCodes) -> PooledTable:
+    used = [column.name for column in columns]
+    inexact = [name for name in used if plain_name(name) not in reader.names]
     for name in missing if isinstance(missing, Mapping) else ():
-        if name not in reader.names:  # a misspelt column's codes would count as values
-            raise DataError("unknown-variable", f"missing_codes names {name!r:.80}, which is no column of the data.")
-    _check_names(reader, [column.name for column in columns])
+        # A misspelt column's codes would count as values.
+        if name not in used and (name not in reader.names or name.casefold() in map(str.casefold, inexact)):
+            message = f"missing_codes names {name!r:.80}, which is no column of the data as the model spells them."
+            raise DataError("unknown-variable", message)
+    _check_names(reader, used)
     table, _, suspects = with_guesses(reader, columns, lambda declared: (_table(reader, declared), None))
     refuse_repeated_records(reader, columns, partial(_take, reader))
     if reader.source and reader.source.guess_missing is False:
@@ -128,7 +133,21 @@ def _pooled(reader: Reader, columns: Sequence[ColumnDeclaration], missing: Missi
                 raise undeclared_code(column)
     ordinal = {name: levels for name in table.names if (levels := reader.ordinal.get(reader.position(name)))}
     warnings = [_warning(name, each) for name, found in suspects.items() for each in found]
-    return PooledTable(table, ordinal, warnings, reader.names)
+    return PooledTable(table, ordinal, [*_about_case(reader, columns), *_about_labels(table), *warnings], reader.names)
+
+
+def _about_case(reader: Reader, columns: Sequence[ColumnDeclaration]) -> list[tuple[str, str]]:
+    """The name may be a slip for a factor's, so the guess is shown."""
+    found = {column.name: reader.names[reader.position(column.local)] for column in columns}
+    guesses = [f"{name} from {header}" for name, header in found.items() if plain_name(name) != header]
+    return [("column-case", f"Read from a column named in another case: {', '.join(guesses)}.")] if guesses else []
+
+
+def _about_labels(table: DataTable) -> Iterator[tuple[str, str]]:
+    for name, labels in table.labels.items():
+        if found := lookalikes(labels.names):
+            spellings = " and ".join(map(repr, found[0]))
+            yield "similar-labels", f"{name} has the labels {spellings}, which count as different. Correct any slip."
 
 
 def _warning(name: str, suspect: Suspect) -> tuple[str, str]:
@@ -157,7 +176,8 @@ def _take(reader: Reader, columns: Sequence[ColumnDeclaration]) -> DataTable:
 
 def _check_names(reader: Reader, wanted: Sequence[str]) -> None:
     """Only here are other names suggested: at a node, a file without a header would put cells into the message."""
-    absent = [name for name in wanted if plain_name(name) not in reader.names]
+    exact = told_apart_by_case(wanted)
+    absent = [name for name in wanted if not reader.matches(name, name in exact)]
     if not absent:
         return
     unused = {name.casefold(): name for name in reader.names if name and name not in wanted}

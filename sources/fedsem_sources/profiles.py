@@ -1,5 +1,6 @@
 """What a source's columns hold. A profile has cells in it, so it is for the source's own custodian alone."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +22,9 @@ from fedsem_sources.selection import people
 
 _MOST_LEVELS = 2 * FEW_VALUES
 _MOST_SHAPES = 5
+_WORD_CODES = f"^((?i:{MISSING_WORDS.pattern})|UNK|NI|NASK|ASKU|NAVU?|MSK|INV|NP)$"
+"""The last ones are REDCap's reasons why a value is missing."""
+_CODE_AMONG_WORDS = re.compile(r"-9{2,}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,7 +115,7 @@ class _Counter:
         is_number = ~np.isnan(values)
         words = self._conversion.recoded_labels(cells.plain(held).filter(~is_number)).drop_nulls()
         self._filled += int(is_number.sum())
-        self._words.update(_counts(words.filter(words.str.contains(f"(?i)^({MISSING_WORDS.pattern})$"))))
+        self._words.update(_counts(words.filter(words.str.contains(_WORD_CODES))))
         if self._column.type == "number":
             self._unreadable += len(words)
         else:
@@ -129,6 +133,11 @@ class _Counter:
     def finish(self, rows: int) -> VariableProfile:
         suspects = [] if self._column.is_settled or self._is_ordinal else self._tally.suspects()
         suspects += [Suspect(word, count, True) for word, count in self._words.items() if self._tally.filled]
+        if self._column.type == "text" and not self._column.is_settled:
+            counts = (self._levels or {}).items()
+            suspects += [
+                Suspect(float(text), count, True) for text, count in counts if _CODE_AMONG_WORDS.fullmatch(text)
+            ]
         levels = self._levels and {label: self._levels[label] for label in sorted(self._levels, key=label_order)}
         blanks = rows - self._filled - self._unreadable
         return VariableProfile(self._column.name, blanks, self._unreadable, self._tally.range, levels, suspects)

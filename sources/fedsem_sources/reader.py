@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -63,16 +64,25 @@ class Reader(ABC):
         """The settings of a `Source` that would read the same data without a guess."""
 
     def has(self, column: str) -> bool:
-        return self.names.count(plain_name(column)) == 1
+        return len(self.matches(column)) == 1
 
-    def position(self, column: str) -> int:
-        name = plain_name(column)
-        if (count := self.names.count(name) if name else 0) == 1:
-            return self.names.index(name)
-        if count:
-            raise DataError("duplicate-column", f"{count} columns are named {name}. Rename all but one.", column)
+    def matches(self, column: str, exact_case: bool = False) -> list[int]:
+        """The columns of this name or, if there is none, the only one that has it in another case."""
+        if not (name := plain_name(column)):
+            return []
+        if name in self.names or exact_case:
+            return [position for position, other in enumerate(self.names) if other == name]
+        alike = [position for position, other in enumerate(self.names) if other.casefold() == name.casefold()]
+        return alike if len(alike) == 1 else []
+
+    def position(self, column: str, exact_case: bool = False) -> int:
+        name, found = plain_name(column), self.matches(column, exact_case)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise DataError("duplicate-column", f"{len(found)} columns are named {name}. Rename all but one.", column)
         alike = [other for other in self.names if other and other.casefold() == name.casefold()]
-        advice = f" It has {alike[0]}: upper and lower case differ." if alike else self.advice
+        advice = f" It has {' and '.join(alike)}: upper and lower case differ." if alike else self.advice
         raise DataError("unknown-variable", f"The data has no column {name}.{advice}", column)
 
     def fault(self, column: ColumnDeclaration, error: CellError, places: Ints) -> DataError:
@@ -90,6 +100,13 @@ class Reader(ABC):
 
 def plain_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
+
+
+def told_apart_by_case(names: Iterable[str]) -> set[str]:
+    """Those of the names that differ from another only by case. Each must be found just as it is written."""
+    folded = {name: plain_name(name).casefold() for name in names}
+    spellings = Counter(name.casefold() for name in set(map(plain_name, folded)))
+    return {name for name, fold in folded.items() if spellings[fold] > 1}
 
 
 def ordinal_columns(dtypes: Iterable[object]) -> dict[int, tuple[str, ...]]:

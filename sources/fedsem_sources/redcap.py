@@ -23,10 +23,11 @@ def refuse_repeated_records(
     reader: Reader, columns: Sequence[ColumnDeclaration], take: Callable[[Sequence[ColumnDeclaration]], DataTable]
 ) -> None:
     """A record must not count as several people, unless the user has named its events, repeats or identifier."""
-    named = {column.local for column in columns}
-    if not (reader.has(_EVENT) or reader.has(_REPEAT)) or reader.clauses:
+    if not (reader.has(_EVENT) or reader.has(_REPEAT)):
         return
-    record = next(filter(None, reader.names))
+    record, named = next(filter(None, reader.names)), {column.local for column in columns}
+    if any(name.startswith("redcap_") for clause in reader.clauses for name in clause.names):
+        return
     if record in named or any(name.startswith("redcap_") for name in named):
         return
     table = take([*columns, ColumnDeclaration(record, record, "text")])

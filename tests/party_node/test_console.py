@@ -57,15 +57,15 @@ def test_a_custodian_is_notified_protects_a_study_and_later_ends_it(federation, 
             federation.client.study, HOSTILE, MODEL, purpose="Sleep", missing="fiml", timeout=90
         )
         (notice,) = eventually(lambda: mailbox.messages)
-        assert "Request 1 waits for your decision" in notice
+        assert "Hold 1 waits for your decision" in notice
         assert not any(word in notice for word in ("x4", "small-stratum", "img", "ada"))
         page.goto(link)
-        request = page.get_by_role("region", name="Request 1")
+        request = page.get_by_role("region", name="Hold 1")
         expect(request).to_contain_text(HOSTILE)
         expect(request).to_contain_text("small-stratum")
         expect(request.get_by_role("button").first).to_have_text("Protect and approve")
         request.get_by_role("button").first.click()
-        expect(page.get_by_text("Request 1 is protected.")).to_be_visible()
+        expect(page.get_by_text("Hold 1 is protected.")).to_be_visible()
         study = opening.result()
     assert "protected" in [warning["code"] for warning in study.fit(MODEL).to_dict()["warnings"]]
 

@@ -135,6 +135,31 @@ def test_a_redcap_export_is_drafted_with_one_row_for_each_record(site):
     assert provide(site, "mood").table.values.tolist() == [[4], [2]]
 
 
+@pytest.mark.parametrize("stem", ["Sleep_DATA_2027-01-04_1015", "Sleep_January 4, 2027_10.15"])
+def test_an_exports_own_codes_are_drafted_and_slips_in_labels_are_shown(site, tmp_path, stem):
+    rows = {"score": [*"12" * 10, "UNK", "ASKU"], "calm": [*["Yes", "No"] * 10, "-99", "-99"]}
+    pl.DataFrame(rows | {"ward": [*"a" * 21, "A."]}).write_csv(tmp_path / f"{stem}.csv")
+    site.do("init", tmp_path / f"{stem}.csv")
+    site.write_config(re.sub(r"(?m)^# ((score|calm|ward) = )", r"\1", site.home.config.read_text()))
+    variables = load_config(site.home.config).datasets["Sleep"].variables
+    assert (set(variables["score"].missing), variables["score"].levels) == ({"UNK", "ASKU"}, (1, 2))
+    assert (variables["calm"].missing, variables["calm"].levels) == ((-99,), ("No", "Yes"))
+    assert "'A.' and 'a' count as different" in site.do("check")
+
+
+def test_a_header_may_change_its_case_but_no_other_column_is_offered_in_its_place(site):
+    site.init(pl.DataFrame({"id": [7, 8], "x": [1, 2], "y": [3, 4], "Y": [5, 6]}), variables={"x": {}, "y": {}})
+    pl.DataFrame({"id": [7, 8], "X": [1, 2], "Y": [5, 6]}).write_csv(site.file)
+    site.configure(source={"path": str(site.file), "settle_seconds": 0})
+    assert provide(site, "x").table.values.tolist() == [[1], [2]]
+    assert "Columns that are gone: y\n" in site.attempt("check")[1]
+    with pytest.raises(DataError, match="upper and lower case differ"):
+        provide(site, "y")
+    site.configure(key={"column": "ID", "namespace": "n"}, variables={"id": {}})
+    with pytest.raises(DataError, match="no column ID"):
+        provide(site, "id")
+
+
 def test_keys_keep_the_digests_by_which_an_older_ledger_knows_them(site):
     site.init(pl.DataFrame({"id": ["p1", "P2", "007"], "x": [1, 2, 3]}), key={"column": "id", "namespace": "n"})
     keys = provide(site, "x").keys

@@ -53,7 +53,7 @@ def node(tmp_path, monkeypatch):
 
 def test_a_request_is_announced_then_daily_then_shortly_before_it_expires(node):
     node.hold(1, hours=59.5)
-    assert "a request waits for you\nRequest 1 waits" in node.mail_at(0)
+    assert "a request waits for you\nHold 1 waits" in node.mail_at(0)
     node.restart()
     assert [hour for hour in range(1, 60) if "still waits" in node.mail_at(hour)] == [24, 48, 54]
 
@@ -72,7 +72,7 @@ def test_a_notice_that_was_not_taken_is_sent_again(node):
     assert not node.mail_at(0)
     assert "notice-failed" in node.site.attempt("notify")[1]
     node.mailbox.is_full = False
-    assert "Request 1" in node.mail_at(0.1)
+    assert "Hold 1" in node.mail_at(0.1)
 
 
 def test_faults_are_told_without_their_particulars(node):

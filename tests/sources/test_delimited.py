@@ -59,7 +59,7 @@ def test_gives_the_clean_result(tmp_path, form):
         ("x;y\n1.234;3,5\n", "ambiguous-number", "`decimal`"),
         ('x,y\n"1,234",3.5\n', "ambiguous-number", "`decimal`"),
         ("x,y,x\n1,2,3\n", "duplicate-column", "2 columns"),
-        ("X,y\n1,2\n", "unknown-variable", "It has X"),
+        ("X,X,y\n1,1,2\n", "unknown-variable", "It has X"),
         ("x,y\n1,2\n1,5,2\n3,4\n", "ragged-row", "Line 3"),
         ("x,y\n1,5,2\n2,5,3\n", "ragged-row", "Line 2"),
         ("x,y,z\n1,2,3\n1,2\n3,4,5\n", "ragged-row", "Line 3"),

@@ -76,5 +76,7 @@ def test_a_redcap_record_is_one_person(tmp_path):
         read_table(source, ["mood"])
     with pytest.raises(DataError, match="several rows of a record"):
         read_numbers(source, "mood")
+    with pytest.raises(DataError, match="several rows of a record"):
+        read_table(replace(source, where="mood > 0"), ["mood"])
     assert len(read_table(source, ["age"])) == len(read_table(source, ["mood"], ["record_id"])) == 4
     assert read_table(replace(source, where=first_event(source)), ["mood"]).values.tolist() == [[4], [2]]

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from fedsem_base.errors import DataError
-from fedsem_sources import Source, read_table
+from fedsem_sources import Source, read_pooled, read_table
 
 FRAME = pl.DataFrame({"x": [1.0, -99.0, None], "y": [4, 5, 6], "g": [2, 1, 2], "note": ["a", "b", "c"]})
 
@@ -30,9 +30,34 @@ def test_settings_go_on_a_source(tmp_path):
     assert read_table(Source(str(tmp_path / "data.csv"), decimal=","), ["x"]).values.tolist() == [[1234]]
 
 
+def test_a_header_in_another_case_is_read_and_named():
+    frame = pl.DataFrame({"AGE": [1.0, -9.0], "Sex": ["f", "m"], "y": [3.0, 4.0], "Y": [5.0, 6.0]})
+    found = read_pooled(frame, ["age", "Y"], ["sex"], {"age": [-9]})
+    np.testing.assert_array_equal([column(found.table, name) for name in ("age", "Y")], [[1, np.nan], [5, 6]])
+    assert found.warnings == [("column-case", "Read from a column named in another case: age from AGE, sex from Sex.")]
+
+
+@pytest.mark.parametrize(
+    ("headers", "wanted", "codes"),
+    [(["Ab", "AB"], ["ab"], ()), (["ab"], ["ab", "AB"], ()), (["Ab"], ["ab", "AB"], ()), (["AB"], ["ab"], {"AB": [9]})],
+)
+def test_case_is_not_guessed_where_it_may_tell_columns_apart(headers, wanted, codes):
+    with pytest.raises(DataError) as caught:
+        read_table(pl.DataFrame({name: [1.0, 2.0] for name in headers}), wanted, missing=codes)
+    assert caught.value.code == "unknown-variable"
+
+
+@pytest.mark.parametrize("slip", ["SOUTH", "south.", "\uff53outh", "sou th"])
+def test_labels_that_look_alike_stay_apart_with_a_warning(slip):
+    found = read_pooled(pl.DataFrame({"g": ["north", "south", slip]}), [], ["g"])
+    ((code, message),) = found.warnings
+    assert (code, len(found.table.labels["g"].names)) == ("similar-labels", 3)
+    assert repr(slip) in message
+
+
 def test_suggests_near_names():
-    with pytest.raises(DataError, match=r"nte \(did you mean note\?\), X \(did you mean x\?\), zzz\.") as caught:
-        read_table(FRAME, ["y", "nte", "X", "zzz"])
+    with pytest.raises(DataError, match=r"nte \(did you mean note\?\), xx \(did you mean x\?\), zzz\.") as caught:
+        read_table(FRAME, ["y", "nte", "xx", "zzz"])
     assert (caught.value.code, caught.value.subject) == ("unknown-variable", "nte")
 
 

@@ -32,15 +32,15 @@ def decide(visit: Visit) -> Response:
         number, job = visit.number("hold"), visit.fields.get("job")
         # A restored ledger uses numbers again, so an old page could otherwise decide a request that nobody has read.
         if not any((hold.id, hold.request.job) == (number, job) for hold in desk.waiting()):
-            raise RefusedError("hold-closed", f"Request {number} no longer waits. Go back to see what does.")
+            raise RefusedError("hold-closed", f"Hold {number} no longer waits. Go back to see what does.")
         (hold,) = desk.decide([(number, cast(Answer, answer))], for_good="for_good" in visit.fields, note=note)
-    return visit.done(f"Request {hold.id} is {hold.state}{' for good' if hold.for_good else ''}.")
+    return visit.done(f"Hold {hold.id} is {hold.state}{' for good' if hold.for_good else ''}.")
 
 
 def revoke(visit: Visit) -> Response:
     with Desk(visit.home) as desk:
         hold = desk.revoke(visit.number("hold"))
-    return visit.done(f"The decision on request {hold.id} is taken back.")
+    return visit.done(f"The decision on hold {hold.id} is taken back.")
 
 
 def show_studies(visit: Visit) -> Response:

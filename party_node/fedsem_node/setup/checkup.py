@@ -12,6 +12,7 @@ from fedsem_base.address import checked_url, trusted_roots
 from fedsem_base.errors import DataError, FedsemError
 from fedsem_base.files import require_private
 from fedsem_node.home import NodeHome
+from fedsem_node.records import open_records
 from fedsem_node.service.dataset import spool_for
 from fedsem_node.setup.config import (
     ASSISTED_ASSUMPTION,
@@ -51,6 +52,9 @@ def check(home: NodeHome) -> Checkup:
     with checkup.noting():
         if not load_credentials(home).enrolled:
             checkup.facts.append("Not enrolled yet: run `fedsem node enrol`.")
+        else:
+            with open_records(home) as records:
+                records.continuity.require()
     with checkup.noting():
         config = _sound_part(read_document(home.config), home.folder, checkup.problems)
         _check_connection(config, checkup)

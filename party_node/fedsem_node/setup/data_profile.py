@@ -20,6 +20,11 @@ def profile_dataset(dataset: DatasetConfig) -> DatasetProfile:
     found = sources.profile(dataset.source.resolved(), dataset.columns, key)
     named = [*dataset.known_columns, *(column.local for column in dataset.columns), *([key] if key else [])]
     known = dict.fromkeys(map(sources.plain_name, named))
+    apart = sources.told_apart_by_case(known)
+    spelled = {name.casefold(): name for name in found.columns if name not in known}
+    known = dict.fromkeys(
+        name if name in apart or name in found.columns else spelled.get(name.casefold(), name) for name in known
+    )
     # If no name is left, the row of names is missing, and the new ones are somebody's cells.
     is_comparable = dataset.known_columns and known.keys() & found.columns
     new = tuple(name for name in found.columns if name not in known) if is_comparable else ()
@@ -52,6 +57,8 @@ def describe_values(variable: sources.VariableProfile) -> str:
 def describe_doubts(variable: sources.VariableProfile) -> Iterator[str]:
     if variable.unreadable:
         yield f"{variable.unreadable} unreadable"
+    for spellings in sources.lookalikes(variable.levels or ()):
+        yield f"{' and '.join(f'{label!r:.60}' for label in spellings)} count as different"
     for suspect in variable.suspects:
         code = suspect.code if isinstance(suspect.code, str) else f"{suspect.code:.10g}"
         yield f"{code} ({suspect.cells}) {'looks like' if suspect.is_evident else 'may be'} a missing code"

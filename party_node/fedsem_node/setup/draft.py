@@ -23,6 +23,8 @@ from fedsem_node.setup.config import (
 from fedsem_node.setup.draft_variables import setting, variable_lines
 
 _WIDTH = 100
+_EXPORT_TIME = re.compile(r"(?<=.)(_DATA(_LABELS)?_\d{4}-\d\d-\d\d_\d{4}|_[A-Z][a-z]+[ +]\d\d?,[ +]\d{4}_\d\d\.\d\d)$")
+"""REDCap and Qualtrics end a file's name with this, and a dataset outlasts its first export."""
 
 _NODE = """\
 # A fedsem node. Nothing is offered until you say so here.
@@ -105,7 +107,8 @@ def draft_node() -> str:
 def draft_dataset(settings: Mapping[str, Any], name: str | None = None, taken: Collection[str] = ()) -> str:
     """`settings` are those of the source. The dataset is named after its table or file, unless it has a `name`."""
     source = validated(SourceSettings, settings, "The source", Path.cwd())
-    name = name or re.sub(r"[^\w.-]+", "-", source.table or (source.path.stem if source.path else "data"))
+    stem = _EXPORT_TIME.sub("", source.path.stem) if source.path else "data"
+    name = name or re.sub(r"[^\w.-]+", "-", source.table or stem)
     validated(Config, {"format": FORMAT, "datasets": {name: {"source": settings}}}, "The dataset's name")
     if name in taken:
         raise ConfigError("dataset-exists", f"There already is a dataset {name}. Give this one another --name.")

@@ -26,7 +26,8 @@ def variable_lines(columns: Sequence[sources.ColumnPreview], found: sources.Sour
         kind = "text" if column.type == "text" else "number"
         renaming = {"column": column.name} if name != column.name else {}
         values = _values(profiles[column.name], kind) if column.name in profiles else {}
-        yield "# " + setting(name, renaming | {"type": kind, "label": column.label[:LONGEST_LABEL]} | values)
+        label = " ".join(column.label.split())[:LONGEST_LABEL]
+        yield "# " + setting(name, renaming | {"type": kind, "label": label} | values)
 
 
 def setting(name: str, value: Any) -> str:

@@ -88,12 +88,14 @@ def open_client(home: NodeHome, enrolment: Enrolled) -> CoordinatorClient:
 
 
 def require_match(what: str, true: str, given: str) -> None:
-    if "".join(filter(str.isalnum, given.lower())) != true.replace("-", ""):
-        raise ConfigError(
-            "fingerprint-mismatch",
-            f"That is not the fingerprint of {what}. Have it read out again. "
-            "If it still differs, someone may be standing in between: tell the admin.",
+    typed, digits = "".join(filter(str.isalnum, given.lower())), true.replace("-", "")
+    if typed != digits:
+        advice = (
+            "Have it read out again. If it still differs, someone may be standing in between: tell the admin."
+            if len(typed) == len(digits)
+            else f"That has {len(digits)} letters and digits, and you gave {len(typed)}."
         )
+        raise ConfigError("fingerprint-mismatch", f"That is not the fingerprint of {what}. {advice}")
 
 
 def edit(home: NodeHome, section: str, values: Mapping[str, str | None]) -> None:

@@ -1,6 +1,6 @@
 """Telling the custodian of requests and faults.
 
-A notice passes through other people's servers, so it is made of fixed sentences, request numbers and dates. It has no
+A notice passes through other people's servers, so it is made of fixed sentences, holds' numbers and dates. It has no
 rule, count, variable, error message or researcher's text.
 """
 
@@ -89,7 +89,7 @@ class Notices:
 
     def _requests(self, policy: Policy) -> Iterator[_Matter]:
         for hold in policy.waiting():
-            line = f"Request {hold.id} waits for your decision until {hold.expires:%Y-%m-%d %H:%M} UTC."
+            line = f"Hold {hold.id} waits for your decision until {hold.expires:%Y-%m-%d %H:%M} UTC."
             yield _Matter(line, hold.expires.timestamp())
 
     def _faults(self, log: Log, now: float) -> Iterator[_Matter]:
