@@ -17,6 +17,7 @@ from fedsem_estimation.fitting.two_level_sample import ask_two_level_statistics,
 from fedsem_estimation.inference.assessment import Inference
 from fedsem_estimation.inference.effects import drawn_quantities
 from fedsem_estimation.inference.fit_warnings import about_hidden
+from fedsem_estimation.inference.residual_tests import ResidualErrors, tested_moments
 from fedsem_estimation.inference.result_builder import ResultBuilder
 from fedsem_estimation.limits import MAX_INPUTS, MAX_MODELS, MAX_SIMULATED, MAX_VARIABLES, require_at_most
 from fedsem_estimation.memory import require_memory
@@ -170,6 +171,8 @@ class Analysis:
         reference, assessments = yield from Inference(context).assess(tables)
         if self.options.draws:
             assessments = yield from Bootstrap(context, reference, self.options).assess(assessments)
+        if self.options.residuals:
+            assessments = yield from ResidualErrors(context, reference.saturated).assess(assessments)
         results = {}
         for (name, diagnosis), assessment in zip(models.items(), assessments, strict=True):
             builder = ResultBuilder(assessment, reference, context, summary, self._models[name].options)
@@ -309,7 +312,9 @@ def _higher_moments(tables: Sequence[ParameterTable], options: Options) -> int:
         )
         for table in tables
     )
-    return sum(_sums_and_products(count) + traces for count in parameters)
+    tested = {_context_key(table): tested_moments(table) for table in tables if options.residuals}
+    of_residuals = sum(map(_sums_and_products, tested.values()))
+    return sum(_sums_and_products(count) + traces for count in parameters) + of_residuals
 
 
 def _sums_and_products(count: int) -> int:

@@ -101,18 +101,24 @@ class FitContext:
         is_x = self.is_fixed_x(group)
         return MomentList.of(~is_x & self.table.meanstructure, ~np.outer(is_x, is_x) & ~self.unseen[group])
 
-    def moment_directions(self, group: int) -> MomentDerivatives:
-        """Return a direction for each moment that a group's model has to explain, at one level or two."""
+    def moment_lists(self, group: int) -> dict[int, MomentList]:
+        """List the moments that a group's model has to explain, for each of its blocks."""
         if not self.table.two_level:
-            return self.modelled(group).directions()
-        names, found = self.table.variables, []
+            return {group: self.modelled(group)}
+        names, found = self.table.variables, {}
         for index in self.table.members[group]:
             block, is_x = self.table.blocks[index], self.is_fixed_x(index)
             is_its, is_within = np.isin(names, block.observed), block.level == "within"
             has_mean = is_its & ~is_x & ~(np.isin(names, list(self.table.both_levels)) & is_within)
-            own = MomentList.of(has_mean, np.outer(is_its, is_its) & ~np.outer(is_x, is_x)).directions()
-            found.append(structs.replace(own, within=np.full(len(own.left), is_within)))
-        return join(found)
+            found[index] = MomentList.of(has_mean, np.outer(is_its, is_its) & ~np.outer(is_x, is_x))
+        return found
+
+    def moment_directions(self, group: int) -> MomentDerivatives:
+        """Return a direction for each moment of `moment_lists`."""
+        if not self.table.two_level:
+            return self.modelled(group).directions()
+        lists = [(self.table.blocks[index].level == "within", its) for index, its in self.moment_lists(group).items()]
+        return join([structs.replace(its.directions(), within=np.full(len(its), within)) for within, its in lists])
 
     def prediction(self, group: int) -> Floats | None:
         """The matrix that takes a complete row's deviations to what its fixed x predict of them."""

@@ -44,6 +44,8 @@ class Assessment:
     completed: Completed | None = None
     """Only a scaled test under FIML has this."""
     bootstrap: BootstrapRecord | None = None
+    residual_errors: Sequence[tuple[Floats, Floats]] = ()
+    """For each block, these divide the residual means and covariances: first to normalize, then to standardize."""
 
 
 @dataclass(frozen=True)

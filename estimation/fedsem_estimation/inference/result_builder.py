@@ -123,7 +123,7 @@ class ResultBuilder:
         return [*(each for block in self._blocks for each in block.residuals()), *self._residual_tests()]
 
     def _residual_tests(self) -> Iterator[Matrix]:
-        return residual_tests(self.model.fit.iterate, self.context, self.reference.saturated, self._blocks)
+        return residual_tests(self.model, self._blocks)
 
     def _slopes(self) -> list[SimpleSlope]:
         return list(simple_slopes(self._estimates, self._blocks, self.model.vcov, self.options.confidence))

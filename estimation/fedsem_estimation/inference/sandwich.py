@@ -39,7 +39,7 @@ class CasewiseScores:
     def products(self, iterate: ModelIterate) -> Task[Floats]:
         parameters = [np.unique(jacobian.parameter) for jacobian in iterate.jacobians]
         matrices = yield from together(
-            self._products(group, evaluation, jacobian)
+            self.group_products(group, evaluation, jacobian)
             for group, (evaluation, jacobian) in enumerate(zip(iterate.evaluations, iterate.jacobians, strict=True))
         )
         return gather(matrices, parameters, len(iterate.position))
@@ -70,7 +70,7 @@ class CasewiseScores:
         directions = self.context.moment_directions(group)
         return self._trace(group, evaluation, Jacobian(directions, np.arange(len(combine))), combine)
 
-    def _products(self, group: int, evaluation: ObjectiveValue, jacobian: Jacobian) -> Task[Floats]:
+    def group_products(self, group: int, evaluation: ObjectiveValue, jacobian: Jacobian) -> Task[Floats]:
         distinct = np.unique(jacobian.parameter)
         if not len(distinct):
             return np.zeros((0, 0))

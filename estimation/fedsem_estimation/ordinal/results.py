@@ -15,6 +15,7 @@ from fedsem_estimation.inference.result_builder import ResultBuilder
 from fedsem_estimation.linear import equilibrate
 from fedsem_estimation.model.table import ParameterTable, Row
 from fedsem_estimation.ordinal.fitting import VectorIterate
+from fedsem_estimation.ordinal.residual_tests import vector_residual_tests
 from fedsem_estimation.ordinal.robust import robust_indices
 from fedsem_estimation.ordinal.sample import SampleVector
 from fedsem_estimation.ordinal.testing import QuadraticTest, Sampling
@@ -134,7 +135,7 @@ class VectorResultBuilder(ResultBuilder):
         )
 
     def _residual_tests(self) -> Iterator[Matrix]:
-        yield from ()
+        return vector_residual_tests(self.iterate, self.sampling)
 
     def _icc(self) -> None:
         return None

@@ -8,12 +8,12 @@ MEASURES <- c("npar", "ntotal", "chisq", "df", "baseline.chisq", "baseline.df", 
 survey <- read.csv(file("stdin"))
 
 keyed <- function(table, columns) {
-  block <- if (is.null(table$group)) 1 else pmax(table$group, 1)
+  block <- if (is.null(table$block)) 1 else pmax(table$block, 1)
   values <- lapply(seq_len(nrow(table)), function(row) unlist(table[row, columns], use.names = FALSE))
   setNames(values, paste(table$lhs, table$op, ifelse(table$op == ":=", "", table$rhs), block))
 }
 
-by_group <- function(value, fit) if (lavInspect(fit, "ngroups") > 1) unname(value) else list(value)
+by_group <- function(value, fit) if (lavInspect(fit, "ngroups") * lavInspect(fit, "nlevels") > 1) unname(value) else list(value)
 
 TABLES <- list(
   vcov = function(fit, ...) unclass(vcov(fit)),
@@ -34,13 +34,14 @@ answer <- function(case) {
   options[c("preset", names(wanted))] <- NULL
   names(options) <- sub("group.order", "group.label", gsub("_", ".", names(options)))
   arguments <- c(list(model = case$model, data = survey, bad.marker.crit = 0), options)
-  if (!is.null(options$missing)) arguments$em.h1.args <- list(tol = 1e-9)
+  if (!is.null(c(options$missing, options$cluster))) arguments$em.h1.args <- list(tol = 1e-9)
   set.seed(1)
   fit <- suppressWarnings(do.call(preset, arguments))
   stopifnot(lavInspect(fit, "converged"))
   rows <- parameterEstimates(fit)
   standardized <- standardizedSolution(fit)
   standardized <- standardized[!(standardized$lhs %in% options$aux | standardized$rhs %in% options$aux), ]
+  standardized$block <- rows$block
   rows[c("std", "std.se")] <- standardized[c("est.std", "se")]
   measures <- fitMeasures(fit)
   measures <- measures[setdiff(intersect(MEASURES, names(measures)), case$differs)]

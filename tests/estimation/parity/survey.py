@@ -12,6 +12,7 @@ POPULATION = """
 f =~ 1*q1 + 1.6*q2 + c(1.2, 0.8)*q3 + 0.3*q5; g =~ 1*q4 + 1.2*q5 + 2.5*q6 + 0.3*q8; h =~ 1*q7 + 1.3*q8 + 0.9*q9 + 0.3*q3
 f ~ 0.3*x + c(0, 0.4)*1; g ~ 0.4*f + 0.2*w + 0.3*x:w; h ~ 0.3*g; q1 ~ 3*1; q4 ~ 2*1; q6 ~~ 3*q6; x ~~ 0.3*w; w ~ 1*1
 """
+SCHOOLS = "level: 1\nf =~ s1 + s2 + s3 + s4; s1 ~~ s2\nlevel: 2\ng =~ s1 + s2 + s3 + s4"
 
 
 @cache
@@ -24,7 +25,8 @@ def survey():
     columns |= {
         f"o{item}": np.digitize(columns[f"q{item}"] - columns[f"q{item}"].mean(), [-1, 0.5]) for item in range(1, 7)
     }
-    return columns
+    schools = draw(SCHOOLS, 400, seed=7, cluster_size=8)
+    return columns | {"school": schools.pop("cluster")} | schools
 
 
 if __name__ == "__main__":

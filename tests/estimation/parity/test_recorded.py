@@ -10,7 +10,7 @@ from pytest import approx
 
 from fedsem_reporting.tables import result_table
 from tests.estimation.parity.survey import survey
-from tests.estimation.support import fit, row
+from tests.estimation.support import draw, fit, row
 from tests.estimation.test_against_lavaan import LIKELIHOODS, keyed
 
 CASES, ANSWERS = (json.loads(Path(__file__).with_name(name).read_text()) for name in ("cases.json", "answers.json"))
@@ -93,10 +93,29 @@ def test_the_largest_score_test_names_the_loading_that_differs():
 @recorded("residuals")
 def test_residuals(name):
     for kind, groups in ANSWERS[name]["residuals"].items():
-        for part in ("covariance", "mean")[: 1 + fitted(name)["method"]["meanstructure"]]:
+        if (name, kind) == ("level_residuals", "standardized"):
+            continue  # The next test has these.
+        has_means = fitted(name)["method"]["meanstructure"] and not fitted(name)["options"]["ordered"]
+        for part in ("covariance", "mean")[: 1 + has_means]:
             found = [each["values"] for each in fitted(name)["residuals"] if each["name"] == f"{kind}_{part}"]
             expected = [group[part] for group in groups]
             assert np.ravel(found) == approx(np.ravel(expected), rel=1e-3, abs=2e-3), (kind, part)
+
+
+def test_the_errors_of_residuals_at_two_levels():
+    """A small error magnifies where lavaan's saturated fit stopped. In this ratio the residual cancels."""
+    matrices, answers = fitted("level_residuals")["residuals"], ANSWERS["level_residuals"]["residuals"]
+    found = [[each["values"] for each in matrices if each["name"] == f"{kind}_covariance"] for kind in answers]
+    expected = [[each["covariance"] for each in levels] for levels in answers.values()]
+    assert np.divide(*found) == approx(np.divide(*expected), rel=2e-3)
+
+
+def test_residuals_of_a_wide_model_are_standard_normal():
+    items = [f"q{item}" for item in range(70)]
+    model = "f =~ " + " + ".join(items)
+    matrices = {each["name"]: each for each in fit(model, draw(model, 1000), residuals=True)["residuals"]}
+    values = np.array(matrices["standardized_covariance"]["values"])[np.triu_indices(70, 1)]
+    assert (values.mean(), values.std()) == approx((0, 1), abs=0.05)
 
 
 @recorded("reliability")
