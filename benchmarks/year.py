@@ -13,6 +13,8 @@ import polars as pl
 
 import fedsem
 from fedsem.api.results import Result
+from fedsem_node.disclosure import ledger
+from fedsem_node.disclosure.store import Store
 from tests.party_node.sites import MODEL, Federation, Site, assert_same_fit, command, eventually, people, stop
 
 WIDER = f"{MODEL} + x5"
@@ -28,6 +30,8 @@ class Consortium:
         self.rows: dict[str, int] = {}
         self.withheld: dict[str, int] = {}
         """How many of a site's last rows are too few to be released, so that protection leaves them out."""
+        self.samples: dict[str, np.ndarray] = {}
+        """The rows that a site keeps after a gap, which only its ledger knows."""
         self.totals: list[float] = []
         """The sum of x1 in each result, from which a researcher could take differences."""
         self.few: list[float] = []
@@ -85,7 +89,8 @@ class Consortium:
 
     def check(self, result: Result, model: str, rows: dict[str, int]) -> None:
         record, everyone = result.to_dict(), sum(rows.values())
-        pooled = pl.concat(self.everyone(name)[: count - self.withheld.get(name, 0)] for name, count in rows.items())
+        used = {name: np.arange(count - self.withheld.get(name, 0)) for name, count in rows.items()} | self.samples
+        pooled = pl.concat(self.everyone(name)[places] for name, places in used.items())
         assert_same_fit(result, fedsem.fit(model, pooled, meanstructure=True))
         assert any(warning["code"] == "protected" for warning in record["warnings"]) == (len(pooled) < everyone)
         self.outcomes.append(f"exact on {len(pooled)} of {everyone} rows")
@@ -218,6 +223,25 @@ def a_site_leaves(year: Consortium) -> None:
     year.fit()
 
 
+def a_node_goes_on_from_january(year: Consortium) -> None:
+    """No newer backup is left, and one person has come since the last release."""
+    north = year.sites["north"]
+    north.stop()
+    year.refresh("north", 1)
+    shutil.rmtree(north.home.state)
+    north.do("restore", year.folder / "january.zip")
+    year.start("north")
+    north.do("recover", "--accept")
+    job = year.submit()
+    year.decide_until(lambda: year.client.status(job, wait=1)["state"] in ("done", "failed"))
+    with closing(Store(north.home.ledger)) as store, store.reading() as db:
+        history = ledger.read(db, store.vault, "data")
+    kept = history.family.sets[[*history.releases.values()][-1].whole].units
+    assert len(kept) < year.rows["north"] - 5, "Too few are left out to hide the newcomer."
+    year.samples["north"] = kept
+    year.check(year.client.result(job), MODEL, year.rows)
+
+
 def the_auditor_comes(year: Consortium) -> None:
     exports = []
     for site in year.federation.sites:
@@ -235,7 +259,7 @@ def the_auditor_comes(year: Consortium) -> None:
     year.outcomes.append(f"{len(exports) // 2 + 1} logs agree, and no two of {len(year.totals)} results expose anyone")
 
 
-MONTHS = (
+EVENTS = (
     three_sites_begin,
     a_study_outlasts_a_refresh,
     a_refresh_adds_three_people,
@@ -247,6 +271,7 @@ MONTHS = (
     the_coordinator_rotates_its_key,
     the_coordinator_is_restored_from_august,
     a_site_leaves,
+    a_node_goes_on_from_january,
     the_auditor_comes,
 )
 
@@ -254,10 +279,10 @@ MONTHS = (
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, closing(Federation(Path(folder))) as federation:
         year = Consortium(federation)
-        for number, month in enumerate(MONTHS, 1):
+        for number, event in enumerate(EVENTS, 1):
             year.outcomes.clear()
-            month(year)
-            print(f"{number:2}. {month.__name__.replace('_', ' ')}: {'; '.join(year.outcomes)}", flush=True)
+            event(year)
+            print(f"{number:2}. {event.__name__.replace('_', ' ')}: {'; '.join(year.outcomes)}", flush=True)
 
 
 if __name__ == "__main__":

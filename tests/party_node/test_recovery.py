@@ -1,5 +1,6 @@
 """A node whose records have been rolled back or lost releases nothing, and a restore loses nothing that is newer."""
 
+import json
 import shutil
 import sqlite3
 import sys
@@ -48,11 +49,15 @@ def story(tmp_path_factory):
         site.do("backup", folder / "before.zip")
         shutil.copytree(site.home.folder, folder / "before")
         first = total(federation, site)
+        study = federation.client.study("Forgotten", MEANS, wait=False)
+        (hold,) = eventually(lambda: json.loads(site.do("review", "--json")))
+        site.do("review", "--approve", hold["id"])
+        eventually(lambda: federation.client.studies()[0]["state"] == "ready")
         site.do("backup", folder / "after.zip")
         site.stop()
         shutil.copytree(site.home.folder, folder / "after")
         ROWS.write_csv(site.file)
-        yield SimpleNamespace(folder=folder, federation=federation, site=site, first=first)
+        yield SimpleNamespace(folder=folder, federation=federation, site=site, first=first, study=study)
 
 
 @pytest.fixture
@@ -79,15 +84,23 @@ def test_a_node_put_back_from_a_copy_would_give_a_person_away_and_is_stopped(sto
         total(federation, site)
     assert refusal.value.code == "node-behind"
     assert "node-behind" in site.attempt("health")[1]
-    assert site.do("recover").count("Forgotten: job") == 2
+    assert site.do("recover").count("Forgotten: job") == 3
+    assert "have a gap" in site.attempt("check")[1]
     status, output = audit(federation, site)
     assert status == 1
     assert "The log of clinic lacks what it sent" in output
 
     site.do("recover", "--accept")
     eventually(lambda: site.attempt("health")[0] == 0)
-    assert total(federation, site) == pytest.approx(ROWS["x1"].sum())
+    job = federation.client.submit(MEANS, site.dataset, meanstructure=True)
+    (hold,) = eventually(lambda: json.loads(site.do("review", "--json")))
+    assert "has forgotten some releases" in site.do("review")
+    site.do("review", "--protect", hold["id"])
+    assert 280 < federation.client.result(job).to_dict()["fit"]["ntotal"] < 348
     assert "no gap" in site.do("recover")
+    eventually(lambda: story.study.id in site.do("studies"))
+    site.do("studies", "--end", story.study.id)
+    eventually(lambda: federation.client.studies()[0]["state"] == "ended")
     status, output = audit(federation, site)
     assert status == 0
     assert "its custodian accepted the gap" in output

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import sqlalchemy as sa
-from msgspec import structs
+from msgspec import structs, to_builtins
 
 from fedsem_base.errors import ModelError, RefusedError
 from fedsem_coordinator.access.accounts import Caller
@@ -31,7 +31,7 @@ from fedsem_protocol.audit.chain import Event, timestamp
 from fedsem_protocol.coordinator.release import Release, release_study
 from fedsem_protocol.wire.job import Job, StudyTerms
 from fedsem_protocol.wire.offers import categories_of, choose_members, declared_levels
-from fedsem_protocol.wire.transport import StudyNews, StudySync
+from fedsem_protocol.wire.transport import OtherStudy, StudyNews, StudySync
 
 logger = logging.getLogger(__name__)
 
@@ -146,7 +146,13 @@ class StudyService:
         ended = tuple(id for id in (*told.open, *told.ended) if id not in own or own[id].is_over)
         await self._journal.sync()
         fits = await self._journal.read(records.fits, {id: known for id, known in told.open.items() if id in own})
-        return StudyNews({id: found for id, found in fits.items() if found}, ended)
+        others = tuple(
+            OtherStudy(to_builtins(study.terms), member.dataset)
+            for study in (self._studies.values() if told.wants_others else ())
+            for member in study.job.members
+            if member.node == node and study.state == "ready" and study.id not in own
+        )
+        return StudyNews({id: found for id, found in fits.items() if found}, ended, others=others)
 
     def job_request(self, caller: Caller, submission: Submission) -> JobRequest:
         """Complete a submission with what it inherits from its study, if it names one."""

@@ -94,6 +94,12 @@ def format_2(secret_file: Path) -> Migration:
     )
 
 
+FORMAT_3: Migration = (
+    "CREATE TABLE gaps (accepted REAL NOT NULL)",
+    "CREATE TABLE doubted (cohort TEXT PRIMARY KEY, units INTEGER NOT NULL)",
+)
+
+
 def _move_decisions(db: sqlite3.Connection) -> None:
     """Format 1's digests depended on a finding's wording. The stored requests have all that the new ones need."""
     found = db.execute("SELECT hold, rule, old_scopes.for_good, bars, request FROM old_scopes JOIN holds ON id = hold")

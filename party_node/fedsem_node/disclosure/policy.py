@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from fedsem_base.errors import RefusedError
-from fedsem_node.disclosure import holds, studies
+from fedsem_node.disclosure import gaps, holds, studies
 from fedsem_node.disclosure.application import Application
 from fedsem_node.disclosure.holds import Answer, Hold
 from fedsem_node.disclosure.register import Population, cohort_name, forget_absent
@@ -21,6 +21,8 @@ from fedsem_protocol.wire.job import Job
 from fedsem_protocol.wire.transport import StudyNews, StudySync
 
 _DAY_SECONDS = 24 * 3600
+_GAP_STEP = 10**9
+"""A ledger that has gone on after a gap counts as newer than any copy from before it."""
 
 HoldListener = Callable[["Policy", Hold], object]
 
@@ -58,7 +60,12 @@ class Policy:
         """Give this ledger's id, which is safe to log, and a count that rises with each change in what has left."""
         with self._store.reading() as db:
             (count,) = db.execute("SELECT coalesce(sum(serial), 0) FROM cohorts").fetchone()
-        return self._store.vault.digest("mark")[:16].hex(), count
+            return self._store.vault.digest("mark")[:16].hex(), count + _GAP_STEP * gaps.count(db)
+
+    def note_forgotten_releases(self) -> None:
+        """From now on, suppose that any rows may have left before."""
+        with self._store.transaction(durable=True) as db:
+            gaps.record(db)
 
     def waiting(self) -> list[Hold]:
         """The holds that need a decision, oldest first."""
@@ -100,12 +107,12 @@ class Policy:
             studies.end(db, study, is_told=False)
         self._store.purge()
 
-    def sync_studies(self, ask: Callable[[StudySync], StudyNews]) -> list[str]:
+    def sync_studies(self, ask: Callable[[StudySync], StudyNews], has_gap: bool = False) -> list[str]:
         """Exchange news with the coordinator, if there is anything to ask about. Return the studies it has ended."""
         with self._store.transaction() as db:
             studies.end_overdue(db)
-            asked = studies.to_sync(db)
-        if not (asked.open or asked.held):
+            asked = studies.to_sync(db, wants_others=has_gap or gaps.count(db) > 0)
+        if not (asked.open or asked.held or asked.wants_others):
             return []
         news = ask(asked)
         with self._store.transaction() as db:

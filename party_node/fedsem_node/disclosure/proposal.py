@@ -38,6 +38,8 @@ class Proposal:
     is_rationed: bool = False
     """Whether a study's higher moments would leave model by model."""
     links_directly: bool = False
+    doubted_units: int = 0
+    """The units with a lower number may be in releases that the ledger has forgotten."""
 
     @cached_property
     def small(self) -> list[Stratum]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec import structs
 
 from fedsem_estimation.arrays import Ints
-from fedsem_node.disclosure import higher_moments, ledger, resampling, sampling_weights
+from fedsem_node.disclosure import gaps, higher_moments, ledger, resampling, sampling_weights
 from fedsem_node.disclosure.application import Application
 from fedsem_node.disclosure.cohort import Cohort, clusters_of
 from fedsem_node.disclosure.coincidences import Sparse, coincidences, multiplied, released_columns
@@ -32,6 +32,7 @@ RULES = (
     higher_moments.few_clusters,
     differences,
     changed_values,
+    gaps.forgotten_releases,
     rare_values,
     rare_levels,
     rare_levels_in_differences,
@@ -69,8 +70,11 @@ class Screening:
                 )
                 numbers = identify(db, vault.secret, as_offered)
                 history = ledger.read(db, vault, population.name)
+                doubted = gaps.doubted_units(db, population.name, len(history.family.atoms))
                 proposals.append(
-                    Proposal(cohort, history, numbers, application.rules, vault, is_study, is_rationed, is_direct)
+                    Proposal(
+                        cohort, history, numbers, application.rules, vault, is_study, is_rationed, is_direct, doubted
+                    )
                 )
         return cls(exposure, proposals)
 

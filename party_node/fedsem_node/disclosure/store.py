@@ -4,7 +4,7 @@ import hmac
 from pathlib import Path
 
 from fedsem_base.errors import ConfigError
-from fedsem_node.disclosure.formats import FORMAT_1, format_2
+from fedsem_node.disclosure.formats import FORMAT_1, FORMAT_3, format_2
 from fedsem_node.disclosure.vault import Vault
 from fedsem_node.sqlite_file import SqliteFile
 
@@ -18,7 +18,7 @@ class Store(SqliteFile):
                 f"begin a new one, delete {secret_file}."
             )
             raise ConfigError("unusable-ledger", message)
-        super().__init__(path, "ledger", [FORMAT_1, format_2(secret_file)])
+        super().__init__(path, "ledger", [FORMAT_1, format_2(secret_file), FORMAT_3])
         self.vault = Vault.read(secret_file)
         with self.reading() as db:
             (check,) = db.execute("SELECT value FROM secret_check").fetchone()

@@ -59,8 +59,8 @@ def kept(db: sqlite3.Connection, vault: Vault, job: Job) -> bytes:
     found = db.execute(
         "SELECT agreement, kept FROM studies WHERE id = ? AND state = 'open'", (job.study.id,)
     ).fetchone()
-    if found is None:
-        raise RefusedError("unknown-study", f"The node has not released a study {job.study.id}.")
+    if found is None or not found[0]:
+        raise RefusedError("unknown-study", f"The node has no record of the rows of study {job.study.id}.")
     if found[0] != job.agreement or found[1] is None:
         raise RefusedError("outside-study", "The fit does not match the study as it was agreed.")
     return vault.unseal(found[1])
@@ -115,17 +115,22 @@ def end_overdue(db: sqlite3.Connection) -> None:
             end(db, study, is_told=False)
 
 
-def to_sync(db: sqlite3.Connection) -> StudySync:
+def to_sync(db: sqlite3.Connection, wants_others: bool) -> StudySync:
     query = "SELECT id, state, (SELECT count(*) FROM fits WHERE study = id) FROM studies WHERE NOT is_end_told LIMIT ?"
     found = db.execute(query, (_MOST_IN_SYNC,)).fetchall()
     ended = tuple(study for study, state, _ in found if state == "ended")
     held = tuple(hold.request.job for hold in holds.waiting(db) if not hold.request.study)
-    return StudySync({study: fits for study, _, fits in found}, ended, held[:_MOST_IN_SYNC])
+    return StudySync({study: fits for study, _, fits in found}, ended, held[:_MOST_IN_SYNC], wants_others)
 
 
 def learn(db: sqlite3.Connection, asked: StudySync, news: StudyNews) -> None:
     """A study is asked about until the coordinator has confirmed its end, and has no further fits to report."""
     holds.withdraw_jobs(db, news.over)
+    for other in news.others if asked.wants_others else ():
+        # With no agreement and no rows, it can be watched and ended, and nothing more leaves for it.
+        terms = msgspec.convert(other.terms, StudyTerms)
+        query = "INSERT OR IGNORE INTO studies (id, agreement, dataset, terms, state) VALUES (?, x'', ?, ?, 'open')"
+        db.execute(query, (terms.id, other.dataset, msgspec.json.encode(terms)))
     for study, known in asked.open.items():
         fits = news.fits.get(study, ())
         rows = [(study, number, msgspec.json.encode(fit)) for number, fit in enumerate(fits, known)]

@@ -33,8 +33,8 @@ _CAUSES: dict[Cause, str] = {
 CONSEQUENCE = (
     "The rules cannot protect against a release that they have forgotten. Whoever has a forgotten result and a new one "
     "on nearly the same people can subtract them, and may learn a single person's values. Decisions that you made "
-    "since are lost too. If you accept the gap, approvals for good are taken back. Reject any request that is close "
-    "to a forgotten one, if the data has changed a little since."
+    "since are lost too. If you accept the gap, approvals for good are taken back. If anything was forgotten, each new "
+    "release then waits for you with a finding, until the data has enough new people. Protect it to stay safe."
 )
 
 
@@ -105,6 +105,8 @@ class Continuity:
         approvals = [hold.id for hold in self._policy.standing() if hold.state != "rejected"]
         for hold in approvals:
             self._policy.revoke(hold)
+        if {"behind", "ledger"} & set(gap.causes):
+            self._policy.note_forgotten_releases()
         detail = {"causes": list(gap.causes), "until": self._found().get("until", ""), "revoked": approvals}
         self._log.append([Event(GAP_ACCEPTED, self._node, detail=detail), self._mark()])
 

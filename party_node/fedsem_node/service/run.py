@@ -122,7 +122,8 @@ class _Dialler:
         """Learn of the studies' fits and ends, and tell of those that the custodian has ended."""
         attempts = self._attempts
         if self._greeter.is_connected:
-            ended = attempts.policy.sync_studies(lambda asked: attempts.coordinator.call(STUDIES, asked, StudyNews))
+            ask = partial(attempts.coordinator.call, STUDIES, answer=StudyNews)
+            ended = attempts.policy.sync_studies(ask, has_gap="gap" in self._troubles.present)
             if ended:
                 attempts.log.append([Event("study-ended", attempts.identity.name, job=study) for study in ended])
 

@@ -189,6 +189,14 @@ class StudySync(Struct, frozen=True):
     ended: Annotated[tuple[_Name, ...], Meta(max_length=10_000)] = ()
     held: Annotated[tuple[_Name, ...], Meta(max_length=10_000)] = ()
     """These jobs outside any study wait for the custodian."""
+    wants_others: bool = False
+    """Whether the node may have forgotten some of its studies."""
+
+
+class OtherStudy(Struct, frozen=True):
+    terms: dict[str, object]
+    """The fields of its `StudyTerms`."""
+    dataset: str
 
 
 class StudyFit(Struct, frozen=True):
@@ -206,6 +214,8 @@ class StudyNews(Struct, frozen=True):
     """Those of the studies that have ended or failed, or that the coordinator does not have."""
     over: tuple[str, ...] = ()
     """The held jobs that will have no further attempt."""
+    others: tuple[OtherStudy, ...] = ()
+    """If the node wants them, these are its open studies that it did not name."""
 
 
 class Attempt(Struct, frozen=True, array_like=True):
