@@ -10,11 +10,10 @@ from fedsem_reporting.site import ASSET_TYPES, page_asset
 
 router = APIRouter()
 
-_TYPES = {
-    **ASSET_TYPES,
-    "pages.js": "text/javascript",
-    "drafts.js": "text/javascript",
-}
+_SCRIPTS = {"pages.js": ("pages.js",), "drafts.js": ("form.js", "drafts.js")}
+"""A script's parts are joined here, since an import could not name the version that it needs."""
+
+_TYPES = ASSET_TYPES | dict.fromkeys(_SCRIPTS, "text/javascript")
 
 
 @router.get("/static/{name}")
@@ -32,6 +31,6 @@ def asset_url(name: str) -> str:
 
 @cache
 def _content(name: str) -> bytes:
-    return (
-        page_asset(name) if name in ASSET_TYPES else (files("fedsem_coordinator.pages") / "static" / name).read_bytes()
-    )
+    if name in ASSET_TYPES:
+        return page_asset(name)
+    return b"\n".join((files("fedsem_coordinator.pages") / "static" / part).read_bytes() for part in _SCRIPTS[name])

@@ -90,7 +90,7 @@ def _add_routes(path: str, find: Callable[..., Awaitable[Editor]]) -> None:
 
 
 async def _page(editor: Editor, draft: Draft, review: Review, source: str, status: int = 200) -> Response:
-    """The `source` tells the script that this draft replaces its own, as a revision (`kept`) or as a `new` one."""
+    """The `source` tells the script to show this draft: a revision of its own (`kept`), or a `new` one beside it."""
     visit = editor.visit
     offered = {dataset.name: dataset for dataset in visit.service.catalog.datasets(visit.caller)}
     return await visit.heavy_page(

@@ -26,6 +26,17 @@ def has_draft(page):
     ]
 
 
+def reopen(page, text):
+    page.wait_for_load_state()
+    if page.locator(".earlier").get_attribute("open") is None:
+        page.get_by_text("Your other drafts").click()
+    page.locator(".earlier li", has_text=text).get_by_role("button", name="Open").click()
+
+
+def others(page):
+    return page.locator(".earlier li code")
+
+
 def test_a_draft_survives_whatever_the_researcher_does(browse, server, site):
     researcher = server.researcher(site.path)
     page = browse(server.url, researcher.token)
@@ -46,7 +57,8 @@ def test_a_draft_survives_whatever_the_researcher_does(browse, server, site):
 
     press(page, "Start afresh")
     expect(page.get_by_label("Model", exact=True)).to_have_value("")
-    press(page, "Bring back the draft that this replaced")
+    page.reload()
+    reopen(page, SECOND[:7])
     has_draft(page)
 
     server.admin.ok("POST", f"/v1/admin/tokens/{researcher.id}/expire")
@@ -62,6 +74,50 @@ def test_a_draft_survives_whatever_the_researcher_does(browse, server, site):
     expect(page.get_by_label("Model", exact=True)).to_have_value("")
 
 
+def test_a_reused_job_displaces_no_draft_for_good(browse, server, site):
+    researcher = server.researcher(site.path)
+    job, page = researcher.submit(site), browse(server.url, researcher.token)
+    model = page.get_by_label("Model", exact=True)
+    follow(page, "New job")
+    model.fill("y ~ 1*x")
+    for typed in ("y ~ 2*x", "y ~ 3*x"):
+        page.goto(f"/editor?job={job}")
+        expect(model).to_have_value(MODEL)
+        model.fill(typed)
+    with page.expect_navigation():
+        press(page, "Check")
+    submitted(page)
+    expect(page.locator("h1 .badge")).to_have_text("done")
+    page.goto("/editor")
+    expect(model).to_have_value("")
+    expect(others(page)).to_have_text(["y ~ 2*x", "y ~ 1*x"])
+    reopen(page, "y ~ 1*x")
+    expect(model).to_have_value("y ~ 1*x")
+    press(page, "Discard")
+    page.reload()
+    expect(model).to_have_value("y ~ 1*x")
+    expect(others(page)).to_have_count(0)
+
+
+def test_no_tab_loses_the_draft_of_another(browse, server, site):
+    first = browse(server.url, server.researcher(site.path).token)
+    follow(first, "New job")
+    first.get_by_label("Model", exact=True).fill("y ~ 1*x")
+    first.reload()
+    with first.expect_popup() as opened:
+        first.evaluate("void open('/editor')")  # As when a tab is duplicated, the session storage is copied.
+    second, third = opened.value, first.context.new_page()
+    third.goto("/editor")
+    for page, typed in ((second, "y ~ 2*x"), (third, "y ~ 3*x")):
+        expect(page.get_by_label("Model", exact=True)).to_have_value("y ~ 1*x")
+        page.get_by_label("Model", exact=True).fill(typed)
+    first.close()
+    submitted(third)
+    expect(others(second)).to_have_text(["y ~ 1*x"])
+    second.reload()
+    expect(second.get_by_label("Model", exact=True)).to_have_value("y ~ 2*x")
+
+
 def test_without_the_script_a_checked_draft_is_kept(browse, server, site):
     page = browse(server.url, server.researcher(site.path).token, java_script_enabled=False)
     write_draft(page)
@@ -74,12 +130,17 @@ def test_without_the_script_a_checked_draft_is_kept(browse, server, site):
     has_draft(page)
 
 
-def test_the_next_person_at_the_browser_finds_no_draft(browse, server, site):
+def test_signing_out_asks_first_and_then_leaves_no_draft(browse, server, site):
     page = browse(server.url, server.researcher(site.path).token)
     write_draft(page)
     stored = "JSON.stringify([localStorage, sessionStorage])"
     assert "GLS" in page.evaluate(stored)
     press(page, "Sign out")
+    expect(page.get_by_role("dialog")).to_contain_text("y ~ 0*x")
+    press(page, "No, keep working")
+    assert "GLS" in page.evaluate(stored)
+    press(page, "Sign out")
+    press(page, "Yes, delete and leave")
     expect(page.locator("h1")).to_have_text("Sign in")
     assert page.evaluate(stored) == "[{},{}]"
 

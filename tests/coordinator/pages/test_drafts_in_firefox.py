@@ -55,3 +55,17 @@ def test_a_draft_survives_in_firefox(firefox, server, site):
     field("token").send_keys(researcher.token)
     go("Sign in")
     assert draft() == typed
+    go("Start afresh")
+    firefox.refresh()
+    assert field("model-1").get_property("value") == ""
+
+    first = firefox.current_window_handle
+    firefox.switch_to.new_window("tab")
+    firefox.get(f"{server.url}/editor")
+    field("model-1").send_keys("x ~ y")
+    go("Submit")
+    firefox.switch_to.window(first)
+    firefox.refresh()
+    for name in ("summary", "button"):
+        firefox.find_element("css selector", f".earlier {name}").click()
+    assert draft() == typed

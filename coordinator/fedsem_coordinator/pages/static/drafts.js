@@ -1,124 +1,123 @@
-// This script keeps an editor's draft in the browser as it is typed, by person and by the editor's path.
-// Each tab has its own draft, and a new tab starts from the last that was typed in any.
+// This script keeps the editors' drafts in the browser as they are typed.
+//
+// A stored draft is never overwritten. An edit stores a new one, and removes the one before only if this tab wrote it.
+// So nothing that takes a draft's place in the editor, and no other tab, can lose it. Each tab notes which it shows.
 
-const person = document.body.dataset.person;
-const STORES = ["sessionStorage", "localStorage"];
-const NOT_KEPT = ["form_token", "nonce", "author", "editor"];
-
-const keyOf = (path) => `fedsem ${JSON.stringify([person, path])}`;
+const { person, submitted } = document.body.dataset;
+const PREFIX = `fedsem ${JSON.stringify(person)} `;
 
 // A browser may refuse storage, or have no room. The editor then works as it does without this script.
-function inStores(use) {
-  return STORES.map((name) => {
-    try {
-      return use(window[name]);
-    } catch {
-      return null;
-    }
+function attempt(use) {
+  try {
+    return use();
+  } catch {
+    return null;
+  }
+}
+
+const read = (store, name) => attempt(() => JSON.parse(window[store].getItem(PREFIX + name)));
+const write = (store, name, value) => attempt(() => (window[store].setItem(PREFIX + name, JSON.stringify(value)), value));
+const drop = (id) => attempt(() => localStorage.removeItem(PREFIX + id));
+const namesIn = (store) =>
+  (attempt(() => Object.keys(window[store])) ?? []).filter((key) => key.startsWith(PREFIX)).map((key) => key.slice(PREFIX.length));
+const newestFirst = () => namesIn("localStorage").map((id) => read("localStorage", id)).filter(Boolean).sort((a, b) => b.time - a.time);
+
+// A draft that has none of these fields is not worth listing.
+function gist(draft) {
+  const fields = new URLSearchParams(draft.fields);
+  const said = ["title", "model_name", "model", "define", "where", "purpose", "variable"].map((name) => fields.getAll(name));
+  return said.map((values) => values.filter((value) => value.trim()).join(", ")).filter(Boolean).join(" · ").slice(0, 160);
+}
+
+// Fill the list from its template, with an item for each draft. Return the items.
+function show(list, drafts) {
+  const template = list.querySelector("template");
+  const items = drafts.map((draft) => {
+    const item = template.content.firstElementChild.cloneNode(true);
+    item.querySelector("code").textContent = gist(draft);
+    item.querySelector("small").textContent = new Date(draft.time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+    return item;
   });
+  list.replaceChildren(template, ...items);
+  return items;
 }
 
-const read = (key) => inStores((store) => store.getItem(key)).find((draft) => draft !== null);
-const write = (key, draft) => inStores((store) => store.setItem(key, draft));
-
-function draftOf(form) {
-  const fields = new URLSearchParams(new FormData(form));
-  NOT_KEPT.forEach((name) => fields.delete(name));
-  return fields.toString();
-}
-
-function fill(form, draft) {
-  const fields = new URLSearchParams(draft);
-  setModelCount(form, Math.max(fields.getAll("model").length, 1));
-  placeDatasets(form, fields.getAll("dataset"));
-  placeUnlisted(form, fields);
-  const seen = {};
-  for (const control of form.querySelectorAll("input[name], textarea, select")) {
-    if (NOT_KEPT.includes(control.name)) continue;
-    const values = fields.getAll(control.name);
-    seen[control.name] = (seen[control.name] ?? -1) + 1;
-    if (control.type === "checkbox") control.checked = values.includes(control.value);
-    else control.value = values[seen[control.name]] ?? "";
-    if (control.type === "checkbox" ? control.checked : control.value) control.closest("details")?.setAttribute("open", "");
-  }
-  form.dispatchEvent(new Event("input"));
-}
-
-function setModelCount(form, count) {
-  const blocks = [...form.querySelectorAll(".model-block")];
-  blocks.splice(count).forEach((block) => block.remove());
-  while (blocks.length < count) {
-    blocks.at(-1).after(blocks[0].cloneNode(true));
-    blocks.push(blocks.at(-1).nextElementSibling);
-  }
-  blocks.forEach((block, index) => {
-    const label = block.querySelector("label");
-    label.htmlFor = block.querySelector("textarea").id = `model-${index + 1}`;
-    if (count > 1 || label.textContent.startsWith("Model 1")) label.textContent = count > 1 ? `Model ${index + 1}` : "Model";
-    block.querySelector("input")?.setAttribute("aria-label", `Name of model ${index + 1}`);
-  });
-}
-
-// The chosen datasets come first, in their order. One that has left the catalog stays, so that the check names it.
-function placeDatasets(form, names) {
-  const list = form.querySelector(".datasets");
-  for (const name of list ? names.toReversed() : []) {
-    let label = [...list.querySelectorAll("input")].find((box) => box.value === name)?.parentElement;
-    if (!label) {
-      label = list.querySelector("template").content.firstElementChild.cloneNode(true);
-      label.querySelector("input").value = label.querySelector("span").textContent = name;
-    }
-    list.querySelector("legend").after(label);
-  }
-}
-
-// A ticked variable that is no longer listed is written out, so that the check names it.
-function placeUnlisted(form, fields) {
-  const listed = [...form.querySelectorAll("[name=variable]")].map((box) => box.value);
-  const unlisted = fields.getAll("variable").filter((name) => !listed.includes(name));
-  fields.set("more_variables", [...unlisted, fields.get("more_variables") ?? ""].join("\n").trim());
-}
-
-function keepDraft(form) {
+function keepDrafts(form) {
   const path = form.elements.editor.value;
-  const key = keyOf(path);
-  const stored = read(key);
   const source = form.getAttribute("data-source"); // The field named dataset hides form.dataset.
-  const save = () => write(key, draftOf(form));
+  const others = form.querySelector(".earlier");
+  const stored = () => newestFirst().filter((draft) => draft.path === path);
+  const noted = read("sessionStorage", path);
+  let shown = noted ? read("localStorage", noted.id) : stored()[0];
+  let isOwn = Boolean(noted?.isOwn) && source !== "new";
 
-  // A draft that a reused job or a fresh start displaces can be brought back.
-  const button = form.querySelector(".earlier");
-  const isWorthKeeping = (draft) => draft && draft !== draftOf(form) && /(^|&)(model|variable|title)=[^&]/.test(draft);
-  button.hidden = source !== "new" || !isWorthKeeping(stored);
-  button.addEventListener("click", () => {
-    fill(form, stored);
-    button.hidden = true;
-    form.querySelector("textarea").focus();
-  });
+  function save() {
+    const fields = fieldsOf(form);
+    const same = stored().find((draft) => draft.fields === fields);
+    const id = crypto.randomUUID();
+    const next = same ?? write("localStorage", id, { id, path, fields, time: Date.now() });
+    // The form's nonce is the draft's id, so that the coordinator's answer names the draft that it accepted.
+    form.elements.nonce.value = next?.id ?? id;
+    if (!next) return;
+    if (next.id !== shown?.id) {
+      if (isOwn && shown) drop(shown.id);
+      [shown, isOwn] = [next, !same];
+    }
+    note(false);
+    listOthers();
+  }
 
-  if (source) save();
-  else if (stored) fill(form, stored);
+  // A duplicated tab copies this note, so it claims the draft only between one page and the next.
+  function note(isOwn) {
+    if (shown && (!isOwn || read("localStorage", shown.id))) write("sessionStorage", path, { id: shown.id, isOwn });
+  }
+
+  function listOthers() {
+    const drafts = stored().filter((draft) => draft.id !== shown?.id && gist(draft));
+    others.hidden = !drafts.length;
+    others.querySelector("summary span").textContent = drafts.length;
+    show(others.querySelector("ul"), drafts).forEach((item, index) => {
+      const [open, discard] = item.querySelectorAll("button");
+      open.addEventListener("click", () => {
+        isOwn = false;
+        fill(form, drafts[index].fields);
+        form.querySelector("textarea").focus();
+      });
+      discard.addEventListener("click", () => {
+        drop(drafts[index].id);
+        listOthers();
+        form.querySelector(others.hidden ? "textarea" : ".earlier summary").focus();
+      });
+    });
+  }
+
+  if (shown && !source) fill(form, shown.fields);
+  if (shown || source) save();
+  listOthers();
+  others.open = source === "new" || !shown;
   // From now on a reload, or a return to this page, sends no form and shows what was last typed.
   history.replaceState(null, "", path + location.hash);
   form.addEventListener("input", save);
-  form.addEventListener("submit", () => {
-    save();
-    write(keyOf("sent"), JSON.stringify({ nonce: form.elements.nonce.value, key }));
+  form.addEventListener("submit", save);
+  addEventListener("pagehide", () => note(isOwn));
+  addEventListener("storage", listOthers);
+}
+
+// Whoever uses this browser next must not find the drafts. So signing out deletes them, but asks first.
+function askBeforeSigningOut(form) {
+  const dialog = form.querySelector("dialog");
+  dialog.querySelector("[type=button]").addEventListener("click", () => dialog.close());
+  form.addEventListener("submit", (event) => {
+    const drafts = newestFirst().filter(gist);
+    if (drafts.length && !dialog.open) {
+      event.preventDefault();
+      show(dialog.querySelector("ul"), drafts).forEach((item, index) => (item.querySelector("a").href = drafts[index].path));
+      return dialog.showModal();
+    }
+    for (const store of ["localStorage", "sessionStorage"]) namesIn(store).forEach((name) => window[store].removeItem(PREFIX + name));
   });
 }
 
-// Every page names the form that was last accepted. If this tab sent it, its draft is done with.
-function dropSubmitted() {
-  const { nonce, key } = JSON.parse(read(keyOf("sent")) ?? "{}");
-  if (!nonce || nonce !== document.body.dataset.submitted) return;
-  inStores((store) => [key, keyOf("sent")].forEach((each) => store.removeItem(each)));
-}
-
-// Whoever uses this browser next must not find the drafts.
-function dropAll() {
-  inStores((store) => Object.keys(store).forEach((key) => key.startsWith("fedsem ") && store.removeItem(key)));
-}
-
-dropSubmitted();
-document.querySelectorAll("form[data-check]").forEach(keepDraft);
-document.querySelector("form.account")?.addEventListener("submit", dropAll);
+if (submitted) drop(submitted);
+document.querySelectorAll("form[data-check]").forEach(keepDrafts);
+document.querySelectorAll("form.account").forEach(askBeforeSigningOut);
