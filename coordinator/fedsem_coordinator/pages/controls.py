@@ -13,7 +13,7 @@ Kind = Literal["choice", "switch", "ticks", "lines", "pairs", "number", "text"]
 _OTHER = "Advanced"
 _SECTIONS = {
     "Estimation": ("preset", "estimator", "missing", "ordered", "std_lv", "auxiliary"),
-    "Filter, definitions and weights": ("where", "define", "sampling_weights"),
+    "Preparing the data": ("where", "define", "sampling_weights"),
     "Groups and clusters": ("group", "cluster", "invariance", "group_equal", "group_order", "group_partial"),
     "Errors and intervals": (
         *("se", "test", "bootstrap", "boot_ci_type"),
@@ -58,6 +58,13 @@ _LABELS = {
 _AS_IN_LAVAAN = ("auto_", "int_", "orthogonal_x", "orthogonal_y")
 _EXAMPLES = {"where": "age >= 12", "define": "stress = s1 + s2 + (6 - s3)", "wald": "a == b"}
 _ALL = "(all)"
+_HELP = {
+    "where": "Use only the rows where this is true. Join conditions with & or |, and quote text.",
+    "define": "New variables, one on each line.",
+    "ordered": f"Their names, or {_ALL} for every endogenous observed variable.",
+    "group_partial": "Parameters that may still differ across groups, such as x3~1 or f=~x2.",
+}
+"""These stand in for descriptions that speak of Python, or that repeat the example."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ class Control:
 
     @property
     def help(self) -> str:
-        return Options.model_fields[self.name].description or ""
+        return _HELP.get(self.name) or Options.model_fields[self.name].description or ""
 
     @property
     def default(self) -> Any:

@@ -68,9 +68,12 @@ class Draft:
     def with_another_model(self) -> Self:
         """Add a copy of the last model, since models that are compared differ little."""
         taken = {model.name for model in self.models}
-        names = (name for number in count(1) if (name := f"m{number}") not in taken)
-        models = [Model(model.name or next(names), model.text) for model in self.models]
-        return replace(self, models=[*models, Model(next(names), models[-1].text)])
+        models = []
+        for place, model in enumerate([*self.models, Model("", self.models[-1].text)], 1):
+            name = model.name or next(name for number in count(place) if (name := f"m{number}") not in taken)
+            taken.add(name)
+            models.append(Model(name, model.text))
+        return replace(self, models=models)
 
     def term(self, name: str) -> str:
         return "\n".join(self.terms.get(name, ()))

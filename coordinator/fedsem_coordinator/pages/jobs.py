@@ -7,13 +7,15 @@ from fastapi import APIRouter, Query, Response
 from fedsem_base.errors import ModelError
 from fedsem_coordinator.api.inputs import Moment, Word
 from fedsem_coordinator.jobs.status import State
-from fedsem_coordinator.pages.guard import PageRoute, redirect
+from fedsem_coordinator.pages.guard import PageRoute, attachment, redirect
 from fedsem_coordinator.pages.labels import labels
 from fedsem_coordinator.pages.results import result_page
 from fedsem_coordinator.pages.visit import WAIT_SECONDS, PersonVisit
 from fedsem_coordinator.pages.waits import lapses
 from fedsem_estimation.limits import MAX_MODELS
 from fedsem_protocol.audit.chain import timestamp
+from fedsem_reporting.spreadsheet import to_csv
+from fedsem_reporting.tables import comparison_table
 
 router = APIRouter(route_class=PageRoute)
 
@@ -86,7 +88,9 @@ async def cancel_job(visit: PersonVisit, id: Word) -> Response:
 
 
 @router.get("/compare")
-async def compare_jobs(visit: PersonVisit, job: Annotated[list[Word] | None, Query()] = None) -> Response:
+async def compare_jobs(
+    visit: PersonVisit, job: Annotated[list[Word] | None, Query()] = None, csv: bool = False
+) -> Response:
     ids = list(dict.fromkeys(job or ()))
     if not 2 <= len(ids) <= MAX_MODELS:
         raise ModelError("too-few-jobs", f"Go back and tick from 2 to {MAX_MODELS} finished jobs to compare.")
@@ -103,6 +107,8 @@ async def compare_jobs(visit: PersonVisit, job: Annotated[list[Word] | None, Que
     comparison = await visit.service.presentation.compare(caller, list(requests), names)
     for status in statuses:
         await visit.note_reading(status.id, status.researcher, "comparison")
+    if csv:
+        return attachment(to_csv(comparison_table(comparison)).encode("utf-8-sig"), "fedsem-comparison.csv")
     return await visit.heavy_page(
         "compare.html",
         comparison=comparison,

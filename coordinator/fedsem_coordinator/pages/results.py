@@ -1,6 +1,7 @@
 """A finished job's page, and its downloads."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
@@ -11,7 +12,7 @@ from fedsem_coordinator.pages.guard import PageRoute, attachment
 from fedsem_coordinator.pages.visit import PersonVisit, Visit
 from fedsem_coordinator.presentation import chosen_model
 from fedsem_estimation.result import ResultSetRecord, by_name
-from fedsem_reporting import tables
+from fedsem_reporting import diagram, tables
 
 router = APIRouter(route_class=PageRoute)
 
@@ -55,13 +56,18 @@ async def download_diagram(
     format: Literal["svg", "png", "dot"] = "svg",
     standardized: bool = False,
     model: str | None = None,
+    part: str | None = None,
 ) -> Response:
-    picture = await visit.service.presentation.diagram(visit.caller, id, format, standardized, model=model)
-    names = list(by_name(await visit.service.presentation.outcome(visit.caller, id)))
-    name = model or names[0]
-    # The number keeps apart two names that differ only in what a file's name cannot hold.
-    which = f"-{names.index(name) + 1}-{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}".rstrip("-") if name else ""
+    picture = await visit.service.presentation.diagram(visit.caller, id, format, standardized, part, model)
+    results = by_name(await visit.service.presentation.outcome(visit.caller, id))
+    name = chosen_model(results, model)
+    which = _in_a_file_name(name, list(results)) + _in_a_file_name(part, diagram.parts(results[name]))
     return await _download(visit, id, picture, f"{which}{'-standardized' * standardized}.{format}")
+
+
+def _in_a_file_name(name: str | None, names: Sequence[str]) -> str:
+    """The number keeps apart two names that differ only in what a file's name cannot hold."""
+    return f"-{names.index(name) + 1}-{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}".rstrip("-") if name else ""
 
 
 async def _download(visit: Visit, id: str, content: bytes, ending: str) -> Response:

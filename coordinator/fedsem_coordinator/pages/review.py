@@ -26,6 +26,14 @@ class Review:
     def holders(self) -> dict[str, Sequence[str]]:
         return {member.node: member.offer.columns for member in self.members}
 
+    @property
+    def sources(self) -> dict[tuple[str, ...], list[str]]:
+        """Map each list of columns to the datasets that are asked for just those."""
+        found: dict[tuple[str, ...], list[str]] = {}
+        for member in self.members:
+            found.setdefault(tuple(member.offer.columns), []).append(member.path)
+        return found
+
 
 def checks_of(request: AnalysisRequest) -> tuple[dict[str, CheckRecord], bool]:
     """Return each model's check, and whether all are identified. One that is not still has its diagram shown."""

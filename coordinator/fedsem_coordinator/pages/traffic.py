@@ -40,7 +40,7 @@ class Traffic:
         self.size = sum(flow.size for flow in self.kinds.values())
         self.subject = "study" if self.start and self.start.kind.startswith("study") else "job"
         detail = self.start.detail if self.start else {}
-        self.mode = str(detail.get("mode", ""))
+        self.mode, self.study = str(detail.get("mode", "")), str(detail.get("study", ""))
         self.datasets = list(map(str, listed)) if isinstance(listed := detail.get("datasets"), list) else []
         named = [dataset.partition("/")[0] for dataset in self.datasets]
         self.parties = list(dict.fromkeys([COORDINATOR, *named, *(end for route in self.routes for end in route[:2])]))

@@ -57,7 +57,7 @@ function enablePicker(picker) {
   picker.querySelector(".actions").hidden = false;
   search.addEventListener("input", () => {
     const wanted = search.value.trim().toLowerCase();
-    choices.forEach((choice) => (choice.hidden = !choice.textContent.toLowerCase().includes(wanted)));
+    choices.forEach((choice) => (choice.hidden = !choice.dataset.words.toLowerCase().includes(wanted)));
   });
   search.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
   for (const button of picker.querySelectorAll("button")) {
