@@ -47,9 +47,13 @@ def client(people, tmp_path_factory):
 @pytest.fixture(scope="package")
 def chromium():
     """For this package only, since Playwright keeps an event loop running in this thread."""
-    path = shutil.which("chromium") or pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+    # The headless shell is the same engine without the windows, which are most of a short test's cost.
+    path = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path or pytest.skip("Chromium is not installed")) as browser,
+    ):
+        yield browser
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 
 expect.set_options(timeout=30_000)
 
+_STACKED = ".scroll:has(.list, .labelled)"
+
 POPULATION = "f =~ 1*a + 0.8*b + 0.7*c + 0.9*d"
 FREE, TIED = "f =~ a + b + c + d", "f =~ a + k*b + k*c + d"
 
@@ -75,6 +77,6 @@ def cut_off(page, selector=".scroll"):
 def fits_a_phone(page):
     size = page.viewport_size
     page.set_viewport_size({"width": 360, "height": 700})
-    fits = page.evaluate("document.documentElement.scrollWidth") <= 360 and not cut_off(page, ".scroll:has(.list)")
+    fits = page.evaluate("document.documentElement.scrollWidth") <= 360 and not cut_off(page, _STACKED)
     page.set_viewport_size(size)
     return fits

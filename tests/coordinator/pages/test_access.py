@@ -6,55 +6,9 @@ import fedsem
 from fedsem_coordinator.pages import routes, sessions
 from fedsem_reporting.site import PAGE_HEADERS
 from tests.coordinator.harness import MODEL
+from tests.coordinator.pages.site_map import EVERYONE, OF_THE_JOB, PAGES, PEOPLE
 from tests.coordinator.pages.support import Visitor, soup
 
-EVERYONE = {"nobody", "owner", "other", "admin"}
-PEOPLE, RESEARCHERS, OF_THE_JOB = {"owner", "other", "admin"}, {"owner", "other"}, {"owner", "admin"}
-
-PAGES = {
-    "GET /": EVERYONE,
-    "GET /sign-in": EVERYONE,
-    "GET /catalog": PEOPLE,
-    "GET /editor": RESEARCHERS,
-    "GET /editor?job={id}": {"owner"},
-    "POST /editor": RESEARCHERS,
-    "POST /editor/check": RESEARCHERS,
-    "POST /editor/submit": RESEARCHERS,
-    "GET /studies": PEOPLE,
-    "GET /studies/new": RESEARCHERS,
-    "GET /studies/new?like={study}": {"owner"},
-    "POST /studies/new": RESEARCHERS,
-    "POST /studies/new/check": RESEARCHERS,
-    "POST /studies/new/submit": RESEARCHERS,
-    "GET /studies/{id}": OF_THE_JOB,
-    "GET /studies/{id}/progress": OF_THE_JOB,
-    "GET /studies/{id}/description.csv": OF_THE_JOB,
-    "GET /studies/{id}/moments.json": OF_THE_JOB,
-    "GET /studies/{id}/fit": {"owner"},
-    "POST /studies/{id}/fit": {"owner"},
-    "POST /studies/{id}/fit/check": {"owner"},
-    "POST /studies/{id}/fit/submit": {"owner"},
-    "GET /studies/{id}/close": OF_THE_JOB,
-    "POST /studies/{id}/close": OF_THE_JOB,
-    "GET /jobs": PEOPLE,
-    "GET /jobs/{id}": OF_THE_JOB,
-    "GET /jobs/{id}/progress": OF_THE_JOB,
-    "GET /jobs/{id}/cancel": OF_THE_JOB,
-    "POST /jobs/{id}/cancel": OF_THE_JOB,
-    "GET /jobs/{id}/result.json": OF_THE_JOB,
-    "GET /jobs/{id}/result.csv": OF_THE_JOB,
-    "GET /jobs/{id}/report": OF_THE_JOB,
-    "GET /jobs/{id}/diagram": OF_THE_JOB,
-    "GET /compare?job={id}&job={second}": OF_THE_JOB,
-    "GET /admin/nodes": {"admin"},
-    "GET /admin/nodes/progress": {"admin"},
-    "GET /admin/log": {"admin"},
-    "GET /admin/jobs/{id}": {"admin"},
-    "GET /admin/chain": {"admin"},
-    "POST /admin/chain": {"admin"},
-    "GET /admin/chain/progress": {"admin"},
-    "POST /sign-out": EVERYONE,
-}
 FORMS = ["/sign-in", *(page.split()[1] for page in PAGES if page.startswith("POST"))]
 
 

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.coordinator.harness import Server, Site, columns
+import fedsem
+from tests.coordinator.harness import MODEL, Server, Site, columns
+from tests.coordinator.pages.site_map import PAGES
 from tests.coordinator.pages.support import (
-    Visitor,
     cut_off,
     download,
     expect,
@@ -17,7 +18,6 @@ from tests.coordinator.pages.support import (
     offer,
     press,
     sign_in,
-    soup,
 )
 from tests.protocol.harness import dataset
 
@@ -130,24 +130,52 @@ EDITS = [
 ]
 
 
-def test_every_page_opens_on_a_damaged_log_and_chain_names_the_entry(browse, own_server, done):
-    job = done[1]
+def every_page(job, second, study):
+    """Each page's address, with the role that may open it. A long poll that has seen nothing answers at once."""
+    for page, admitted in PAGES.items():
+        method, path = page.format(id=study if "/studies" in page else job, second=second, study=study).split()
+        if method == "GET":
+            yield from ((who, path) for who in ("owner", "admin") if who in admitted)
+    yield from (
+        ("admin", f"/admin/{path}") for path in (f"jobs/{study}", "log?since=2020-01-01T00:00", "log?node=site")
+    )
+
+
+def test_every_page_opens_on_a_damaged_log_and_chain_names_the_entry(browse, own_server):
+    with own_server.site() as site:
+        researcher = own_server.researcher(site.path)
+        job, second = (researcher.submit(site, model=model) for model in (MODEL, "y ~ 0*x"))
+        researcher.result(job), researcher.result(second)
+        study = fedsem.Client(own_server.url, researcher.token).study("Trial", MODEL).id
     sealed = {entry["index"] for entry in own_server.entries() if entry["seal"]}
     entries = [entry for entry in own_server.entries(job=job) if entry["seal"]]
     message = next(entry["index"] for entry in entries if entry["signature"])
     alone = next(entry["index"] for entry in entries if entry["index"] - 1 in sealed)
-    page, admin = browse(own_server.url, own_server.admin.token), Visitor(own_server, own_server.admin.token)
+    page = browse(own_server.url, own_server.admin.token)
     follow(page, "Chain")
     for field, value in EDITS:
         index = alone if field == "seal" else message
         (was,) = execute(own_server, f'SELECT {field} FROM log WHERE "index" = ?', index)
         execute(own_server, f'UPDATE log SET {field} = {value} WHERE "index" = ?', index)
         for path in ("/admin/log?since=2020-01-01T00:00", "/admin/log?kind=A&node=site", f"/admin/jobs/{job}"):
-            response = admin.get(path)
-            assert response.status_code == 200, (field, value, soup(response).text)
+            assert page.request.get(path).status == 200, (field, value, path)
         with page.expect_navigation():
             press(page, "Verify now")
         expect(page.get_by_role("alert")).to_contain_text(f"Entry {index} in the log")
         execute(own_server, f'UPDATE log SET {field} = ? WHERE "index" = ?', was, index)
     press(page, "Verify now")
     expect(page.locator("h2 .badge")).to_have_text("intact")
+
+    # Now every entry is damaged, by each edit in turn, and a restart leaves the coordinator nothing else to go by.
+    own_server.kill()
+    for turn, (field, value) in enumerate(EDITS):
+        execute(own_server, f'UPDATE log SET {field} = {value} WHERE "index" % ? = ?', len(EDITS), turn)
+    own_server.start()
+    page.goto("/admin/chain")
+    sign_in(page, own_server.admin.token)
+    browsers = {"admin": page, "owner": browse(own_server.url, researcher.token)}
+    for who, path in every_page(job, second, study):
+        response = browsers[who].request.get(path)
+        assert response.ok and "/sign-in" not in response.url, (who, path, response.text())
+    press(page, "Verify now")
+    expect(page.get_by_role("alert")).to_contain_text("Entry 1 in the log")

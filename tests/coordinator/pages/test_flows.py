@@ -5,6 +5,8 @@ import json
 import httpx
 import polars as pl
 import pytest
+from jinja2.filters import do_filesizeformat
+from pygraphviz import AGraph
 
 import fedsem
 from tests.coordinator.pages.support import (
@@ -18,6 +20,8 @@ from tests.coordinator.pages.support import (
     press,
     submitted,
 )
+
+STEPS = ["configural", "metric", "scalar", "strict"]
 
 
 def test_a_researcher_goes_from_the_catalog_to_a_comparison(browse, client, people):
@@ -63,28 +67,44 @@ def test_a_researcher_goes_from_the_catalog_to_a_comparison(browse, client, peop
     expect(page.locator("tr", has_text=f"#2 {TIED}").first).to_contain_text(f"{difference:.3f}")
     assert cut_off(page) == []
     assert fits_a_phone(page)
+    assert float(pl.read_csv(download(page, "Download (CSV)"))["chisq_diff"][1]) == pytest.approx(difference, abs=1e-4)
 
     press(page, "Sign out")
     page.goto(f"/jobs/{first}")
     expect(page.get_by_role("heading")).to_have_text("Sign in")
 
 
-def test_an_invariance_sequence_shows_its_comparison_and_each_model(browse, client):
-    page = browse(client.url, client.token)
+@pytest.fixture(scope="module")
+def sequence(client):
+    """The id of a job that is an invariance sequence."""
+    job = client.submit(FREE, group="sex", invariance=True)
+    client.result(job)
+    return job
+
+
+def test_two_invariance_sequences_are_compared_in_whole_tables(browse, client, sequence):
+    page = browse(client.url, client.token, viewport={"width": 1280, "height": 800})
     page.goto("/editor")
-    page.get_by_label("Model", exact=True).fill(FREE)
+    page.get_by_label("Model", exact=True).fill(f"{FREE}; a ~~ b")
     page.get_by_text("Groups and clusters").click()
     page.get_by_label("Invariance sequence").check()
     press(page, "Submit")
     expect(page.get_by_role("alert")).to_contain_text("invariance needs a grouping column")
     page.get_by_label("Group", exact=True).fill("sex")
-    submitted(page)
-    expect(page.locator("#models a")).to_have_text(["configural", "metric", "scalar", "strict"])
-    follow(page, "metric")
-    expect(page.locator(".figures")).to_contain_text("df 7")
-    assert pl.read_csv(download(page, "Comparison"))["df"].to_list() == [4, 7, 10, 14]
+    second = submitted(page)
+    expect(page.locator("#models a")).to_have_text(STEPS)
+    page.goto(f"/compare?job={sequence}&job={second}")
+    names = {f"{job} {step}" for job in (f"#1 {FREE}", "#2 a ~~ b") for step in STEPS}
+    for table in ("Chi-square difference tests", "Fit of each model"):
+        assert set(page.get_by_label(table).locator("td:first-child").all_inner_texts()) == names
+    expect(page.locator("[data-label=pvalue]:not(:empty)")).to_have_count(7)
+    assert cut_off(page) == [] and page.evaluate("document.documentElement.scrollWidth") <= 1280
+    assert fits_a_phone(page)
 
-    files = []
+
+def test_each_diagram_has_its_own_name_and_graphviz_draws_it_whole(browse, client, sequence):
+    page, files = browse(client.url, client.token), []
+    page.goto(f"/jobs/{sequence}")
     for name in ("metric", "scalar"):
         follow(page, name)
         with page.expect_download() as started:
@@ -93,6 +113,20 @@ def test_an_invariance_sequence_shows_its_comparison_and_each_model(browse, clie
         files.append(started.value.suggested_filename.split("-", 2)[2])
     assert files == ["2-metric.svg", "3-scalar.svg"]
 
+    rows = client.result(sequence)["scalar"].to_dict()["parameters"]
+    graph = AGraph(string=download(page, "Diagram as DOT").decode())
+    assert graph.draw(format="svg", prog="dot").count(b'class="edge"') == graph.number_of_edges()
+    # An intercept that is fixed at zero has no arrow.
+    assert graph.number_of_edges() == sum(bool(row["op"] != "~1" or row["est"]) for row in rows)
+    alone = download(page, "Diagram of only m as SVG")
+    assert b"Group m" in alone and b"Group f" not in alone
+
+
+def test_an_invariance_sequence_is_shown_and_printed_whole(browse, client, sequence):
+    page = browse(client.url, client.token)
+    page.goto(f"/jobs/{sequence}?model=metric")
+    expect(page.locator(".figures")).to_contain_text("df 7")
+    assert pl.read_csv(download(page, "Comparison"))["df"].to_list() == [4, 7, 10, 14]
     assert cut_off(page) == []
     report, page = download(page, "Report (HTML)").decode(), page.context.new_page()
     page.set_content(report)
@@ -123,6 +157,15 @@ def audit_of(client, job):
     return httpx.get(f"{client.url}/v1/audit", params={"job": job}, headers=headers, trust_env=False).json()["entries"]
 
 
+def shows_all_that_was_sent(page, sent):
+    size = do_filesizeformat(sum(entry["size"] for entry in sent))
+    expect(page.locator(".route")).to_contain_text(f"{len(sent)} messages, {size} in all")
+    arcs = {title.partition(":")[0] for title in page.locator(".topology path title").all_text_contents()}
+    assert arcs == {f"{entry['sender']} to {entry['receiver']}" for entry in sent}
+    assert set(page.locator(".kinds tbody th").all_text_contents()) == {entry["kind"] for entry in sent}
+    expect(page.locator(".kinds")).not_to_contain_text("does not know")
+
+
 def test_an_admin_goes_from_the_nodes_to_the_chain(browse, client):
     ring, star = (client.fit(FREE, mode=mode).to_dict()["federation"]["job"] for mode in ("ring", "trusted"))
     page = browse(client.url, client.admin_token)
@@ -140,13 +183,7 @@ def test_an_admin_goes_from_the_nodes_to_the_chain(browse, client):
         drawn = page.locator(".sequence g:has(path.sum) title").all_text_contents()
         assert {title.partition(",")[0] for title in drawn} == hops
         assert fits_a_phone(page)
-
-    sent = [entry for entry in audit_of(client, star) if entry["signature"]]
-    expect(page.locator(".route")).to_contain_text(f"{len(sent)} messages")
-    arcs = {title.partition(":")[0] for title in page.locator(".topology path title").all_text_contents()}
-    assert arcs == {f"{entry['sender']} to {entry['receiver']}" for entry in sent}
-    assert set(page.locator(".kinds tbody th").all_text_contents()) == {entry["kind"] for entry in sent}
-    expect(page.locator(".kinds")).not_to_contain_text("does not know")
+        shows_all_that_was_sent(page, [entry for entry in audit_of(client, job) if entry["signature"]])
 
     follow(page, "In the log")
     page.get_by_label("Kind").fill("share")

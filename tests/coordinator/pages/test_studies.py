@@ -6,8 +6,8 @@ import pytest
 
 import fedsem
 from fedsem_protocol.wire.transport import CatalogColumn
-from tests.coordinator.harness import Holding
-from tests.coordinator.pages.support import download, expect, fits_a_phone, follow, offer, press
+from tests.coordinator.harness import Holding, columns
+from tests.coordinator.pages.support import Visitor, download, expect, fits_a_phone, follow, offer, press, soup
 from tests.protocol.harness import dataset
 
 TITLE = "Sleep <b>and</b> grades"
@@ -33,10 +33,10 @@ def school(server, pupils):
 
 def tab_to(page, target):
     page.wait_for_load_state()
-    target.wait_for()
+    element = target.element_handle()
     for _ in range(150):
         page.keyboard.press("Tab")
-        if target.evaluate("element => element === document.activeElement"):
+        if element.evaluate("element => element === document.activeElement"):
             return
     pytest.fail(f"The Tab key does not reach {target}")
 
@@ -94,6 +94,7 @@ def test_by_keyboard_on_a_phone_from_the_catalog_to_a_comparison(browse, server,
     enter(page, "button", "Compare the ticked jobs")
     chisq = fedsem.fit(models["sleep alone"], rows).fit["chisq"]
     expect(page.locator("tr", has_text="#2 sleep alone").first).to_contain_text(f"{chisq:.3f}")
+    assert fits_a_phone(page)
 
 
 def test_a_study_with_blanks_and_groups_is_checked_described_copied_and_closed(browse, server, school):
@@ -142,6 +143,24 @@ def test_a_study_with_blanks_and_groups_is_checked_described_copied_and_closed(b
     follow(page, "Close the study")
     press(page, "Yes, close the study")
     expect(page.locator("main")).to_contain_text("The study has ended")
+    study = page.url
+    page.goto("/studies/new")
+    page.get_by_label("Title").fill("Half written")
+    page.goto(study)
     follow(page, "Copy to a new study")
+    page.wait_for_load_state()
+    page.reload()
+    expect(page.locator(".earlier li code")).to_have_text(["Half written"])
     expect(page.get_by_label("Definitions")).to_have_value("old = age > 0\nlong = sleep > 1")
     expect(page.locator("#check-body")).to_contain_text("5 variables")
+
+
+def test_a_category_of_words_is_counted_but_not_correlated(server):
+    site = server.site(dataset(columns(), {"region": ["north", "south"] * 50}))
+    offer(site, variables=(*site.offer.variables, CatalogColumn("region", "category", levels=("north", "south"))))
+    with site:
+        token = server.researcher(site.path).token
+        study = fedsem.Client(server.url, token).study(TITLE, variables=["x", "region", "y"])
+    page = soup(Visitor(server, token).get(f"/studies/{study.id}"))
+    assert [level.text for level in page.select(".levels li")] == ["north: 50", "south: 50"]
+    assert [cell["title"].partition(":")[0] for cell in page.select(".heat td[title]")] == ["x, x", "y, x", "y, y"]
