@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -19,6 +19,7 @@ from fedsem_estimation.inference.effects import drawn_quantities
 from fedsem_estimation.inference.fit_warnings import about_hidden
 from fedsem_estimation.inference.residual_tests import ResidualErrors, tested_moments
 from fedsem_estimation.inference.result_builder import ResultBuilder
+from fedsem_estimation.inference.withheld import settled
 from fedsem_estimation.limits import MAX_INPUTS, MAX_MODELS, MAX_SIMULATED, MAX_VARIABLES, require_at_most
 from fedsem_estimation.memory import require_memory
 from fedsem_estimation.model import categories
@@ -35,7 +36,7 @@ from fedsem_estimation.ordinal.responses import layout_of
 from fedsem_estimation.ordinal.rows import stated_terms
 from fedsem_estimation.ordinal.sources import AskedVectors, OrdinalSource
 from fedsem_estimation.resampling.bootstrap import Bootstrap
-from fedsem_estimation.result import CheckRecord, CheckSetRecord, ResultRecord, ResultSetRecord
+from fedsem_estimation.result import CheckRecord, CheckSetRecord, FitWarning, ResultRecord, ResultSetRecord
 from fedsem_estimation.statistics.columns import Column, Defined, Product
 from fedsem_estimation.statistics.needs import DataNeeds, Resampling
 from fedsem_estimation.statistics.preparation import Preparation
@@ -105,9 +106,10 @@ class Analysis:
 
     def run(self, statistics: StatisticsSource | ReleasedVectors) -> ResultRecord | ResultSetRecord:
         source = None if isinstance(statistics, ReleasedVectors) else statistics
-        ordinal = (
-            statistics if isinstance(statistics, ReleasedVectors) else AskedVectors(statistics.summary, self.needs)
-        )
+        estimator = self.options.resolve_estimator(self.needs.two_level)
+        withholds = statistics.summary.is_rationed and estimator.is_diagonal and estimator.scaled_test is not None
+        asked = AskedVectors(statistics.summary, self.needs, withholds)
+        ordinal = statistics if isinstance(statistics, ReleasedVectors) else asked
         # Trial parameters may overflow, and undefined numbers are NaN until they are reported as None.
         with np.errstate(all="ignore"):
             results = run(self._fit(statistics.summary, ordinal), source)
@@ -168,16 +170,17 @@ class Analysis:
         ]
         groups = [each.as_wishart() for each in groups] if self.options.likelihood == "wishart" else groups
         context = yield from FitContext.of(table, summary.centre[chosen], summary.scale[chosen], groups, estimator)
-        reference, assessments = yield from Inference(context).assess(tables)
+        reference, assessments = yield from Inference(context, summary.is_rationed).assess(tables)
         if self.options.draws:
             assessments = yield from Bootstrap(context, reference, self.options).assess(assessments)
-        if self.options.residuals:
+        if self.options.residuals and not (summary.is_rationed and estimator.scaled_test):
             assessments = yield from ResidualErrors(context, reference.saturated).assess(assessments)
-        results = {}
+        results = []
         for (name, diagnosis), assessment in zip(models.items(), assessments, strict=True):
-            builder = ResultBuilder(assessment, reference, context, summary, self._models[name].options)
-            results[name] = builder.result(self._models[name].text, diagnosis.warnings)
-        return results
+            model = self._models[name]
+            builder = partial(ResultBuilder, assessment, reference, context, summary, model.options)
+            results.append(settled(assessment.vcov, partial(_result, builder, model.text, diagnosis.warnings)))
+        return dict(zip(models, (yield from together(results)), strict=True))
 
     def _require_groups(self, summary: SampleSummary) -> None:
         options = self.options
@@ -185,6 +188,10 @@ class Analysis:
             raise DataError("one-group", f"{options.group} has only one group, so there is nothing to hold equal.")
         if options.cluster and min(group.clusters for group in summary.groups) < 2:
             raise DataError("too-few-clusters", f"{options.cluster} must have several clusters, in every group.")
+
+
+def _result(builder: Callable[[], ResultBuilder], text: str, warnings: list[FitWarning]) -> ResultRecord:
+    return builder().result(text, warnings)
 
 
 def _specify(

@@ -38,7 +38,13 @@ class _Entry:
 
     @property
     def trace(self) -> float:
-        return self.count("df") * self.measure("chisq_scaling_factor") if self.count("df") else 0.0
+        unshifted = self.count("df") - (self.result["fit"].get("chisq_shift") or 0)
+        return unshifted * self.measure("chisq_scaling_factor") if self.count("df") else 0.0
+
+    @property
+    def lacks_covariance(self) -> bool:
+        """Whether this is a scaled least-squares fit in a study that kept the estimates' covariances back."""
+        return bool(self.rebuilt and self.result["method"]["scaled_test"]) and "parameter_covariance" not in self.result
 
 
 def compare(results: Mapping[str, ResultRecord] | Sequence[ResultRecord]) -> ComparisonRecord:
@@ -102,7 +108,12 @@ def _difference(entry: _Entry, other: _Entry, df: int, is_scaled: bool) -> float
     if np.isnan(difference):  # a saturated model that did not converge leaves the log-likelihoods
         difference = float(np.maximum(2 * (other.measure("logl") - entry.measure("logl")), 0))
         difference = difference if _given(entry) == _given(other) else np.nan
-    if entry.rebuilt and other.rebuilt and entry.result["method"]["standard_errors"] == "robust":
+    if (
+        entry.rebuilt
+        and other.rebuilt
+        and entry.result["method"]["standard_errors"] == "robust"
+        and not other.lacks_covariance
+    ):
         return other.rebuilt.difference(entry.rebuilt, difference, df) if is_scaled else np.nan
     scaling = (entry.trace - other.trace) / df if is_scaled else 1.0
     return difference / scaling if scaling > 0 else np.nan
@@ -125,6 +136,9 @@ def _warnings(entries: list[_Entry], models: list[ComparedModel]) -> Iterator[Fi
         elif model["relation"] == "nested" and model["chisq_diff"] is None:
             message = f"The test of {name} against {against} is undefined: a chi-square or a scaling factor is."
             yield {"code": "undefined-test", "message": message}
+    if {model["against"] for model in models} & {entry.name for entry in entries if entry.lacks_covariance}:
+        message = "The study keeps the estimates' covariances back, so the differences are scaled by their means alone"
+        yield {"code": "mean-scaled-differences", "message": f"{message} (Satorra and Bentler, 2001)."}
     means = {entry.result["method"]["meanstructure"] for entry in entries}
     if len(means) > 1 or any(_given(entry) != _given(entries[0]) for entry in entries):
         message = "The models differ in their fixed x or in having means, so their AIC and BIC cannot be compared."

@@ -12,6 +12,7 @@ from fedsem_estimation.inference.completion import Completed, Completion
 from fedsem_estimation.inference.covariance import ParameterCovariance
 from fedsem_estimation.inference.incomplete_x import likelihood_of_x, pairwise_moments
 from fedsem_estimation.inference.sandwich import CasewiseScores
+from fedsem_estimation.inference.withheld import WithheldSandwich
 from fedsem_estimation.model.build import baseline_table
 from fedsem_estimation.model.table import ParameterTable
 from fedsem_estimation.objectives.objective import ObjectiveValue
@@ -51,6 +52,8 @@ class Assessment:
 @dataclass(frozen=True)
 class Inference:
     context: FitContext
+    is_rationed: bool = False
+    """Whether the scores' products are left to be asked about once a result needs them."""
 
     def assess(self, tables: Sequence[ParameterTable]) -> Task[tuple[Reference, list[Assessment]]]:
         context, sample, saturating = self.context, self.context.initial, self.context.saturate()
@@ -118,6 +121,12 @@ class Inference:
         fit = yield from fit_table(table, self.context, sample)
         if self.context.estimator.scaled_test is None:
             return Assessment(fit, (yield from self._vcov(fit)), 0.0)
+        if self.is_rationed and len(fit.iterate.position):
+            vcov = yield from self._vcov(fit)
+            inverse = self._for_test(fit, vcov)
+            own, whole = yield from both(self._scores.trace(fit.iterate, inverse), self._moments_trace(fit))
+            meat = self._scores.withheld(fit.iterate)
+            return Assessment(fit, WithheldSandwich.around(vcov, vcov.covariance, meat), whole - own)
         scores = both(self._scores.products(fit.iterate), self._moments_trace(fit))
         vcov, (products, whole) = yield from both(self._vcov(fit), scores)
         own = float(np.vdot(self._for_test(fit, vcov), products))

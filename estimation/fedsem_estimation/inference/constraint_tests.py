@@ -69,7 +69,7 @@ def wald_test(estimates: Estimates, vcov: ParameterCovariance) -> WaldTest:
     if not np.isfinite(gaps + errors).all():
         return {"stat": None, "df": len(gaps), "pvalue": None}
     jacobian *= (errors > 0)[:, None]
-    scaled, factor = equilibrate(jacobian @ vcov.covariance @ jacobian.T)
+    scaled, factor = equilibrate(vcov.among(jacobian))
     eigenvalues, eigenvectors = np.linalg.eigh(scaled)
     along, is_tested = (gaps * factor) @ eigenvectors, eigenvalues > 1e-10
     is_contradictory = (np.abs(along[~is_tested]) > 1e-6 * (1 + np.abs(along).max())).any()

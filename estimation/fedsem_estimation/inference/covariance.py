@@ -46,10 +46,16 @@ class ParameterCovariance:
         bread = self.covariance
         return replace(self, covariance=bread @ meat @ bread)
 
+    def variances(self, jacobian: Floats) -> Floats:
+        return np.vecdot(jacobian @ self.covariance, jacobian)
+
+    def among(self, jacobian: Floats) -> Floats:
+        """Give the covariance matrix of the quantities that have these derivatives."""
+        return jacobian @ self.covariance @ jacobian.T
+
     def errors(self, jacobian: Floats) -> Floats:
         """Apply the delta method. An error is 0 where constraints fix it, and NaN where it is not identified."""
-        variance = np.vecdot(jacobian @ self.covariance, jacobian)
-        measured = jacobian * self.conditional_se
+        variance, measured = self.variances(jacobian), jacobian * self.conditional_se
         length = lengths(measured)
         errors = np.sqrt(np.where(variance < 1e-13 * length**2, 0, variance))
         return np.where(lengths(measured @ self.null) > 1e-4 * length, np.nan, errors)

@@ -124,7 +124,7 @@ class Derived:
             return dict(enumerate(self.vcov.draws.values))
         raw, rows = self.estimates.rows, _drawn_rows(self.estimates.iterate.structure.table, self.graphs)
         jacobian = raw.jacobian[rows]
-        correlation, factor = equilibrate(jacobian @ self.vcov.covariance @ jacobian.T)
+        correlation, factor = equilibrate(self.vcov.among(jacobian))
         # The symmetric root is unique, so fits that agree give the same draws.
         root = clipped(correlation, 0.5, 1e-12)
         normal = np.random.default_rng(self.options.seed).standard_normal((len(rows), self.options.monte_carlo))

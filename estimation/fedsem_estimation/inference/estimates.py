@@ -143,7 +143,7 @@ class Estimates:
         names = [row.label or full_name(row, table.blocks[row.block]) for row in map(table.rows.__getitem__, free)]
         jacobian = self.rows.jacobian[free]
         known = np.where(np.isnan(vcov.errors(jacobian)), np.nan, 1)
-        values = numbers(jacobian @ vcov.covariance @ jacobian.T * np.outer(known, known))
+        values = numbers(vcov.among(jacobian) * np.outer(known, known))
         return {"name": "vcov", "group": None, "level": None, "rows": names, "columns": names, "values": values}
 
     def r_squared(self) -> list[RSquared]:

@@ -11,6 +11,7 @@ import numpy as np
 from fedsem_estimation.arrays import Floats
 from fedsem_estimation.fitting.context import FitContext, Saturated
 from fedsem_estimation.fitting.problem import ModelIterate
+from fedsem_estimation.inference.withheld import Withheld
 from fedsem_estimation.linear import equilibrate
 from fedsem_estimation.model.structure import Jacobian, gather
 from fedsem_estimation.objectives.objective import ObjectiveValue
@@ -43,6 +44,16 @@ class CasewiseScores:
             for group, (evaluation, jacobian) in enumerate(zip(iterate.evaluations, iterate.jacobians, strict=True))
         )
         return gather(matrices, parameters, len(iterate.position))
+
+    def withheld(self, iterate: ModelIterate) -> Withheld:
+        """Stand in for `products`, without asking for them."""
+        parts, maps = [], []
+        for group, (evaluation, jacobian) in enumerate(zip(iterate.evaluations, iterate.jacobians, strict=True)):
+            if len(distinct := np.unique(jacobian.parameter)):
+                combine = (jacobian.parameter[:, None] == distinct).astype(float)
+                parts.append(self._query(group, evaluation.moments, jacobian, combine, trace_only=False))
+                maps.append(np.eye(len(iterate.position))[:, distinct] * self._small_sample(group) ** 0.5)
+        return Withheld(parts, maps)
 
     def trace(self, iterate: ModelIterate, inverse: Floats) -> Task[float]:
         """Compute only tr₀, for a model such as the baseline that needs no standard errors."""
@@ -88,15 +99,21 @@ class CasewiseScores:
         return jacobian.along(Moments(np.zeros(len(inverse)), by_covariance))
 
     def _ask(self, group: int, moments: Moments, jacobian: Jacobian, combine: Floats, trace_only: bool) -> Task[Answer]:
+        (answer,) = yield [self._query(group, moments, jacobian, combine, trace_only)]
+        small_sample = self._small_sample(group)
+        return Answer(answer.sums * small_sample if trace_only else answer.sums, answer.products * small_sample)
+
+    def _query(
+        self, group: int, moments: Moments, jacobian: Jacobian, combine: Floats, trace_only: bool
+    ) -> ScoreProducts | ClusterScores:
         subset = self.context.groups[group].subset
         if self.context.table.two_level:
             point, directions = subset.point(moments), subset.directions(jacobian.directions)
-            asked = ClusterScores(
+            return ClusterScores(
                 group=group, point=point, directions=directions, combine=combine, trace_only=trace_only
             )
-            return (yield [asked])[0]
         mean = self.context.initial[group].mean if self.is_centred else moments.mean
-        query = ScoreProducts(
+        return ScoreProducts(
             group=group,
             point=subset.point(Moments(mean, moments.covariance)),
             prediction=self._prediction(group) if self.is_centred else None,
@@ -106,9 +123,10 @@ class CasewiseScores:
             by_cluster=self.by_cluster,
             trace_only=trace_only,
         )
-        (answer,) = yield [query]
-        small_sample = subset.group.clusters / (subset.group.clusters - 1) if self.by_cluster else 1
-        return Answer(answer.sums * small_sample if trace_only else answer.sums, answer.products * small_sample)
+
+    def _small_sample(self, group: int) -> float:
+        clusters = self.context.groups[group].subset.group.clusters
+        return clusters / (clusters - 1) if self.by_cluster and not self.context.table.two_level else 1
 
     def _by_moments(self, group: int, moments: Moments) -> Task[float]:
         """With sampling weights the trace is no function of the kurtosis alone."""

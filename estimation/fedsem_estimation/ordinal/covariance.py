@@ -4,9 +4,11 @@ B is triangular, since a correlation depends on its variables' margins and not t
 (1984), its blocks are sums of products of scores.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.statistics.ordinal.margins import Answers, Margins
@@ -31,8 +33,7 @@ class Sensitivity:
         (width, size), count = margins.parameters.shape, len(tables)
         own, joint = np.zeros((width, size, size)), np.zeros((len(rho), 1 + 2 * size))
         if not len(margins.covariates):
-            levels = Answers(np.arange(width), np.arange(size + 1)[:, None], np.zeros((1, width)))
-            scores = margins.by_parameter(levels, margins.own(levels), np.zeros(0)) * margins.is_used
+            scores = _by_level(margins)
             own = np.einsum("kva,vk,kvb->vab", scores, counts, scores) + np.eye(size) * ~margins.is_used[:, None]
             terms = margins.tables(first[:count], second[:count], rho[:count])
             weighted = tables * terms.score
@@ -43,6 +44,22 @@ class Sensitivity:
             by_threshold = (each[:, :-1, 1] + each[:, 1:, 0] for each in (one, other))
             joint[:count] = np.column_stack([(weighted * terms.score).sum(axis=(1, 2)), *by_threshold])
         return cls(margins, first, second, rho, own, joint)
+
+    def nearby_products(self, of_levels: Floats, tables: Floats) -> Floats:
+        """Give the part of Σssᵀ on which each statistic's own variance rests, if all pairs have only their tables.
+
+        `of_levels` is the Gram of the levels' indicators.
+        """
+        margins, pairs = self.margins, np.arange(len(self.rho))
+        width, size = margins.parameters.shape
+        scores = _by_level(margins).swapaxes(0, 1)
+        levels = block_diag(*scores)[(np.arange(size + 1) <= margins.thresholds[:, None]).ravel()]
+        weighted = tables * margins.tables(self.first, self.second, self.rho).score
+        crossed = np.zeros((len(pairs), width, size))
+        for side, axis in ((self.first, 2), (self.second, 1)):
+            crossed[pairs, side] = np.einsum("pk,pka->pa", weighted.sum(axis=axis), scores[side])
+        levels, crossed = levels[:, margins.is_used.ravel()], crossed[:, margins.is_used]
+        return np.block([[levels.T @ of_levels @ levels, crossed.T], [crossed, np.diag(self.joint[:, 0])]])
 
     @staticmethod
     def unpack(margins: Margins, chosen: Ints, sums: Floats) -> tuple[Floats, Floats]:
@@ -55,9 +72,9 @@ class Sensitivity:
 
 
 def in_raw_units(
-    found: Sensitivity, products: Floats, centre: Floats, scale: Floats, pair_order: Ints
-) -> tuple[Floats, Floats]:
-    """Return the statistics in the order of a `Layout`, and their covariance. `products` is Σssᵀ."""
+    found: Sensitivity, centre: Floats, scale: Floats, pair_order: Ints
+) -> tuple[Floats, Callable[[Floats], Floats]]:
+    """Return the statistics in the order of a `Layout`, and the map that takes columns of scores to their errors."""
     margins, first, second = found.margins, found.first, found.second
     (width, size), slots, is_ordinal = margins.parameters.shape, margins.slots, margins.is_ordinal
     y_scale, y_centre = np.where(is_ordinal, 1, scale[margins.variables]), centre[margins.variables] * ~is_ordinal
@@ -90,4 +107,11 @@ def in_raw_units(
         result[len(order) :] += matrix[len(order) + pair_order] * by_score[pair_order, None]
         return result
 
-    return np.append(raw.ravel()[order], covariances[pair_order]), transformed(transformed(products).T)
+    return np.append(raw.ravel()[order], covariances[pair_order]), transformed
+
+
+def _by_level(margins: Margins) -> Floats:
+    """Give the margins' scores without covariates, as levels by variables by parameters."""
+    width, size = margins.parameters.shape
+    levels = Answers(np.arange(width), np.arange(size + 1)[:, None], np.zeros((1, width)))
+    return margins.by_parameter(levels, margins.own(levels), np.zeros(0)) * margins.is_used

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedsem_estimation.arrays import Bools
 from fedsem_estimation.fitting.context import FitContext, Saturated
+from fedsem_estimation.fitting.optimizer import Solution
 from fedsem_estimation.fitting.sample import GroupData, SampleStatistics
 from fedsem_estimation.inference.assessment import Assessment, Reference
 from fedsem_estimation.linear import equilibrate, is_positive_definite, null_space
@@ -16,17 +17,18 @@ from fedsem_estimation.model.specification import Specification
 from fedsem_estimation.model.table import ParameterTable
 from fedsem_estimation.objectives.objective import SufficientStatistics
 from fedsem_estimation.objectives.single_level import SingleLevelLikelihood
-from fedsem_estimation.ordinal.fitting import fit_vectors
+from fedsem_estimation.ordinal.fitting import VectorIterate, fit_vectors
 from fedsem_estimation.ordinal.responses import layout_of
 from fedsem_estimation.ordinal.results import VectorResultBuilder, joint_moments
-from fedsem_estimation.ordinal.sample import Layout, SampleVector
+from fedsem_estimation.ordinal.sample import Layout, SampleVector, WithheldVector
 from fedsem_estimation.ordinal.sources import continuous_vector
 from fedsem_estimation.ordinal.testing import Sampling
+from fedsem_estimation.ordinal.withheld import WithheldSampling
 from fedsem_estimation.result import FitWarning, ResultRecord
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.statistics.subset import VariableSubset
 from fedsem_estimation.statistics.summary import SampleSummary
-from fedsem_estimation.statistics.tasks import Task, together
+from fedsem_estimation.statistics.tasks import Task, done, together
 
 _NEARLY_PERFECT = 0.99
 
@@ -55,21 +57,31 @@ def fit_alike(
     # Under pairwise deletion, rows that have none of these variables do not count.
     samples = [each.over(subset.rows) for each, subset in zip(vectors, subsets, strict=True)]
     fits = VectorFits(table, Sampling(samples, estimator, specified[first].options.mimic == "mplus"), subsets, summary)
-    return {name: fits.result(specified[name], diagnosis) for name, diagnosis in models.items()}
+    results = yield from together(fits.result(specified[name], diagnosis) for name, diagnosis in models.items())
+    return dict(zip(models, results, strict=True))
 
 
 @dataclass(frozen=True)
 class VectorFits:
-    """The models on one set of variables are fitted here, and nothing more is asked of the data."""
+    """The models on one set of variables are fitted here."""
 
     table: ParameterTable
     sampling: Sampling
     subsets: Sequence[VariableSubset]
     summary: SampleSummary
 
-    def result(self, specification: Specification, diagnosis: Diagnosis) -> ResultRecord:
-        context, sampling, options = self.context, self.sampling, specification.options
+    def result(self, specification: Specification, diagnosis: Diagnosis) -> Task[ResultRecord]:
+        context, sampling = self.context, self.sampling
         fit = fit_vectors(diagnosis.table, context.scale, context.initial, sampling.targets, sampling.rows)
+        if not (samples := [each for each in sampling.samples if isinstance(each, WithheldVector)]):
+            return done(self._built(specification, diagnosis, fit, sampling))
+        withheld = WithheldSampling(samples, sampling.estimator, sampling.as_mplus)
+        return withheld.spread.settle(lambda: self._built(specification, diagnosis, fit, withheld))
+
+    def _built(
+        self, specification: Specification, diagnosis: Diagnosis, fit: Solution[VectorIterate], sampling: Sampling
+    ) -> ResultRecord:
+        context, options = self.context, specification.options
         vcov, test = sampling.assess(fit.iterate)
         model, reference = Assessment(fit, vcov, 0.0), Reference(Saturated([], True), 0.0, 0.0, 0.0)  # type: ignore[arg-type]
         builder = VectorResultBuilder(

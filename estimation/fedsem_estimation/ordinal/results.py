@@ -19,6 +19,7 @@ from fedsem_estimation.ordinal.residual_tests import vector_residual_tests
 from fedsem_estimation.ordinal.robust import robust_indices
 from fedsem_estimation.ordinal.sample import SampleVector
 from fedsem_estimation.ordinal.testing import QuadraticTest, Sampling
+from fedsem_estimation.ordinal.withheld import WithheldSampling
 from fedsem_estimation.result import FitWarning, Matrix, ModificationIndex, ResultRecord, Statistic
 from fedsem_estimation.statistics.precision import Moments
 
@@ -53,10 +54,10 @@ class VectorResultBuilder(ResultBuilder):
             if row.op == "~*~":
                 reported.update({"std_all": 1.0, "std_all_se": 0.0})
         found["statistics"] = list(self._statistics())
-        if self.context.estimator.scaled_test:
+        if self.context.estimator.scaled_test and not isinstance(self.sampling, WithheldSampling):
             first = self._table.first_rows
             jacobian = self._estimates.rows.jacobian[first]
-            covariance = jacobian @ self.model.vcov.covariance @ jacobian.T
+            covariance = self.model.vcov.among(jacobian)
             found["parameter_covariance"] = np.nan_to_num(covariance[np.triu_indices(len(first))]).tolist()
         return found
 
@@ -135,7 +136,8 @@ class VectorResultBuilder(ResultBuilder):
         )
 
     def _residual_tests(self) -> Iterator[Matrix]:
-        return vector_residual_tests(self.iterate, self.sampling)
+        if not isinstance(self.sampling, WithheldSampling):
+            yield from vector_residual_tests(self.iterate, self.sampling)
 
     def _icc(self) -> None:
         return None

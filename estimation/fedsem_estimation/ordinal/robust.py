@@ -19,25 +19,31 @@ def robust_indices(sampling: Sampling, iterate: VectorIterate, bread: Floats, df
     The indices are undefined unless the sample's and the implied correlations are positive definite. They see only
     those, so they are also undefined for a model that does not reproduce the thresholds and means.
     """
-    chisq = trace = null_chisq = null_trace = 0.0
-    plain, crossed, meat = [], [], []
+    chisq = null_chisq = 0.0
+    weights, null_weights, jacobians, pulled = [], [], [], []
     groups = zip(sampling.samples, sampling.targets, iterate.responses, iterate.slopes, strict=True)
     for sample, target, responses, slopes in groups:
-        entries = slice(len(sample.layout.located), None)
+        located = len(sample.layout.located)
         value, weight = _normal(sample, responses.implied)
-        if np.abs(target.weighted(target.values - responses.implied)[: entries.start]).max() > 1e-3:
+        if np.abs(target.weighted(target.values - responses.implied)[:located]).max() > 1e-3:
             value = np.nan
-        chisq, trace = chisq + value, trace + float(np.vdot(weight, sample.gamma[entries, entries]))
-        jacobian, moved = (slopes / target.root)[:, entries], (slopes * target.root) @ sample.gamma
-        pulled = jacobian @ weight
-        plain.append((sample.rows - 1) * pulled @ jacobian.T)
-        crossed.append(pulled @ moved[:, entries].T)
-        meat.append(moved @ (slopes * target.root).T / (sample.rows - 1))
-        value, weight = _normal(sample, sample.values * ~is_zero)
-        null_chisq += value
-        null_trace += float(np.vdot(weight[is_zero[entries]][:, is_zero[entries]], sample.gamma[is_zero][:, is_zero]))
-    gather, null_df = iterate.structure.gather, int(is_zero.sum()) * len(sampling.samples)
-    trace += float(np.vdot(bread @ gather(meat) @ bread, gather(plain)) - 2 * np.vdot(bread, gather(crossed)))
+        null_value, null_weight = _normal(sample, sample.values * ~is_zero)
+        chisq, null_chisq = chisq + value, null_chisq + null_value
+        weights.append(np.pad(weight, (located, 0)))
+        null_weights.append(np.pad(null_weight, (located, 0)) * np.outer(is_zero, is_zero))
+        jacobians.append(slopes / target.root)
+        pulled.append(jacobians[-1] @ weights[-1])
+    if np.isnan(chisq + null_chisq):
+        weights = null_weights = []
+    counts = [sample.rows - 1 for sample in sampling.samples]
+    plain = [count * one @ other.T for count, one, other in zip(counts, pulled, jacobians, strict=True)]
+    around = bread @ iterate.structure.gather(plain) @ bread
+    for group, weight in enumerate(weights):
+        its = np.ix_(*[iterate.structure.group_parameters[group]] * 2)
+        moved = iterate.slopes[group] * sampling.targets[group].root
+        weight += (moved.T @ around[its] / counts[group] - 2 * pulled[group].T @ bread[its]) @ moved
+    trace, null_trace = (sampling.trace(each) if each else np.nan for each in (weights, null_weights))
+    null_df = int(is_zero.sum()) * len(sampling.samples)
     own = ChiSquare(np.float64(chisq), df, np.float64(trace / df if df else 1))
     baseline = ChiSquare(np.float64(null_chisq), null_df, np.float64(null_trace / max(null_df, 1)))
     return robust_measures(own, baseline, sampling.rows / len(sampling.samples))

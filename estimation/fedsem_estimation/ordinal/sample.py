@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
+from fedsem_estimation.statistics.ordinal.pair_queries import StageScores
 
 
 class Layout(Struct, frozen=True, dict=True):
@@ -94,3 +95,12 @@ class SampleVector(Struct, frozen=True):
 
     def over(self, rows: int) -> "SampleVector":
         return self if rows == self.rows else structs.replace(self, rows=rows, gamma=self.gamma * (rows / self.rows))
+
+
+class WithheldVector(SampleVector, frozen=True, kw_only=True):
+    """Only the diagonal of `gamma` is known, and the rest is NaN."""
+
+    scores: StageScores
+    by_scores: Floats
+    """The values' covariance is this times the scores' products times its transpose, plus `raised` on its diagonal."""
+    raised: Floats

@@ -31,13 +31,16 @@ class OrdinalSource(Protocol):
 class AskedVectors:
     summary: SampleSummary
     needs: DataNeeds
+    withholds: bool = False
+    """Whether the statistics' covariance is left to be asked about once a result needs it."""
 
     def levels(self) -> Task[Levels]:
         return find_levels(self.summary, self.needs)
 
     def vectors(self, layout: Layout, levels: Levels) -> Task[list[SampleVector]]:
         groups = range(len(self.summary.groups))
-        return together(Stages(self.summary, index, self.needs.variables, layout, levels).run() for index in groups)
+        stages = (Stages(self.summary, index, self.needs.variables, layout, levels) for index in groups)
+        return together(each.run(self.withholds) for each in stages)
 
 
 def continuous_vector(

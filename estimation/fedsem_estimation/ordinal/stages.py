@@ -9,10 +9,11 @@ from scipy import special
 
 from fedsem_base.errors import DataError
 from fedsem_estimation.arrays import Bools, Floats, Ints
+from fedsem_estimation.inference.withheld import Withheld
 from fedsem_estimation.linear import equilibrate, is_positive_definite
 from fedsem_estimation.ordinal import correlations
 from fedsem_estimation.ordinal.covariance import Sensitivity, in_raw_units
-from fedsem_estimation.ordinal.sample import Layout, SampleVector
+from fedsem_estimation.ordinal.sample import Layout, SampleVector, WithheldVector
 from fedsem_estimation.ordinal.tables import Tables
 from fedsem_estimation.statistics.ordinal.margins import Margins
 from fedsem_estimation.statistics.ordinal.pair_queries import PairSums, StageScores
@@ -20,7 +21,7 @@ from fedsem_estimation.statistics.ordinal.queries import LevelProducts, MarginSu
 from fedsem_estimation.statistics.queries import Answer
 from fedsem_estimation.statistics.source import Query
 from fedsem_estimation.statistics.summary import SampleSummary
-from fedsem_estimation.statistics.tasks import Task
+from fedsem_estimation.statistics.tasks import Task, both, done
 
 MAX_REGRESSION_STEPS = 15
 
@@ -46,7 +47,8 @@ class Stages:
         self._tabled = 0 if len(self._x) else int(layout.is_ordinal[self._second].sum())
         """So many pairs, which come first, need only their two-way tables."""
 
-    def run(self) -> Task[SampleVector]:
+    def run(self, withholds: bool = False) -> Task[SampleVector]:
+        """With `withholds`, only the diagonal of the statistics' covariance is worked out."""
         margins, group = self._unfitted(), self._group
         self._require_together()
         (answer,) = yield [LevelProducts(group=self._index, margins=margins)]
@@ -56,8 +58,8 @@ class Stages:
         tables.require_full_rank(self._layout, group.rows, self._where)
         if len(self._x):
             margins = yield from self._regressed(margins)
-        both = int(margins.is_ordinal[self._second].sum())
-        counts = tables.of(self._first[:both], self._second[:both])
+        ordinal = int(margins.is_ordinal[self._second].sum())
+        counts = tables.of(self._first[:ordinal], self._second[:ordinal])
         self._refuse_perfect(correlations.is_one_to_one(counts))
         is_filled, added = correlations.is_monotone(counts), np.zeros_like(counts)
         for pair in np.flatnonzero(is_filled):
@@ -65,16 +67,31 @@ class Stages:
         start = tables.correlations[self._first, self._second]
         rho = yield from self._correlations(margins, start, added if len(self._x) else counts + added)
         self._refuse_perfect(np.abs(rho) >= correlations.LARGEST)
-        sensitivity, products = yield from self._scores(margins, rho, tables, counts[: self._tabled])
+        scores = StageScores(group=self._index, margins=margins, first=self._first, second=self._second, rho=rho)
+        sensitivity, products = yield from both(
+            self._sensitivity(margins, rho, tables, counts[: self._tabled]), done(None) if withholds else _ask(scores)
+        )
         centre, scale = self._summary.centre, self._summary.scale
-        values, covariance = in_raw_units(sensitivity, products, centre, scale, np.argsort(self._order))
-        is_variance = np.array([op == "~~" and lhs == rhs for lhs, op, rhs in self._layout.names])
+        values, transformed = in_raw_units(sensitivity, centre, scale, np.argsort(self._order))
         # The variance of an evenly split dummy varies only to second order, which keeps its weight finite.
-        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 2 * is_variance * (values / group.rows) ** 2))
+        is_variance = np.array([op == "~~" and lhs == rhs for lhs, op, rhs in self._layout.names])
+        least = 2 * is_variance * (values / group.rows) ** 2
         x_covariance = tables.x_covariance * np.outer(scale[self._x], scale[self._x]) * group.rows / (group.rows - 1)
         x_mean = (centre + scale * group.spread.mean)[self._x]
-        corrected = tuple(self._named(is_filled))
-        return SampleVector(self._layout, group.rows, values, group.rows * covariance, x_mean, x_covariance, corrected)
+        head, tail = (self._layout, group.rows, values), (x_mean, x_covariance, tuple(self._named(is_filled)))
+        if products is None:
+            by_scores, unit = transformed(np.eye(scores.width)), np.eye(len(values))
+            if margins.is_ordinal.all() and not len(self._x) and group.mean_weight is None:
+                variances = np.vecdot(transformed(sensitivity.nearby_products(gram.products, counts)), by_scores)
+            else:
+                withheld = Withheld([scores], [by_scores])
+                variances = yield from withheld.settle(lambda: withheld.variances(unit))
+            raised = (least - variances).clip(0)
+            gamma = np.where(unit, group.rows * (variances + raised), np.nan)
+            return WithheldVector(*head, gamma, *tail, scores=scores, by_scores=by_scores, raised=raised)
+        covariance = transformed(transformed(products).T)
+        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), least))
+        return SampleVector(*head, group.rows * covariance, *tail)
 
     def _unfitted(self) -> Margins:
         layout, summary = self._layout, self._summary
@@ -135,19 +152,15 @@ class Stages:
 
         return correlations.solve(start, sums)
 
-    def _scores(
-        self, margins: Margins, rho: Floats, tables: Tables, counts: Floats
-    ) -> Task[tuple[Sensitivity, Floats]]:
+    def _sensitivity(self, margins: Margins, rho: Floats, tables: Tables, counts: Floats) -> Task[Sensitivity]:
         first, second, pairs = self._first, self._second, np.arange(self._tabled, len(rho))
         untabled = np.flatnonzero(~margins.is_ordinal | bool(len(self._x)))
-        queries: dict[str, Query] = {
-            "products": StageScores(group=self._index, margins=margins, first=first, second=second, rho=rho)
-        }
+        queries: dict[str, Query] = {}
         if len(untabled):
             queries["margins"] = MarginSums(group=self._index, margins=margins, chosen=untabled, of_information=False)
         if len(pairs):
             queries["pairs"] = self._pair_sums(margins, pairs, rho[pairs], of_products=True)
-        answers = dict(zip(queries, (yield list(queries.values())), strict=True))
+        answers = dict(zip(queries, (yield list(queries.values())) if queries else (), strict=True))
         found = Sensitivity.of_tables(margins, first, second, rho, tables.counts, counts)
         if len(untabled):
             found.own[untabled] = Sensitivity.unpack(margins, untabled, answers["margins"].sums)[1]
@@ -160,7 +173,7 @@ class Stages:
                 # A dummy's two scores are proportional, so their products cannot stand in for its information.
                 rows, variance = self._group.spread.count[self._y[place]], margins.parameters[place, 1]
                 found.own[place, :2, :2] = np.diag([rows / variance, rows / (2 * variance**2)])
-        return found, answers["products"].products
+        return found
 
     def _pair_sums(self, margins: Margins, pairs: Ints, rho: Floats, of_products: bool = False) -> PairSums:
         first, second = self._first[pairs], self._second[pairs]
@@ -190,6 +203,10 @@ class Stages:
         name, covariates = self._layout.variables[place], ", ".join(self._layout.covariates)
         message = f"The regression of {name} on {covariates}{self._where} has no solution: they predict some of its"
         return DataError("separation", f"{message} values perfectly. Merge rare levels, or drop a covariate.", name)
+
+
+def _ask(scores: StageScores) -> Task[Floats]:
+    return (yield [scores])[0].products
 
 
 def _feasible(margins: Margins, place: int, step: Floats) -> Floats:

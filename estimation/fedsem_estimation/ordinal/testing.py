@@ -63,10 +63,19 @@ class Sampling:
             each.weighted(each.weighted(sample.gamma).T) / (sample.rows - (not self.as_mplus)) for each, sample in pairs
         ]
 
-    def assess(self, iterate: VectorIterate) -> tuple[ParameterCovariance, QuadraticTest]:
-        vcov, structure = ParameterCovariance.of(iterate, iterate.expected_information(), self.rows), iterate.structure
-        df = sum(len(each.values) for each in self.samples) - structure.table.size + vcov.equalities
+    def unscaled(self, iterate: VectorIterate) -> tuple[ParameterCovariance, QuadraticTest]:
+        vcov = ParameterCovariance.of(iterate, iterate.expected_information(), self.rows)
+        df = sum(len(each.values) for each in self.samples) - iterate.structure.table.size + vcov.equalities
         value = 0.0 if df == 0 and iterate.value > -1e-4 and not vcov.active.any() else -2 * iterate.value
+        return vcov, QuadraticTest(value, df)
+
+    def trace(self, matrices: Sequence[Floats]) -> float:
+        """Add up the trace of each group's matrix times its `gamma`."""
+        return sum(float(np.vdot(each, sample.gamma)) for each, sample in zip(matrices, self.samples, strict=True))
+
+    def assess(self, iterate: VectorIterate) -> tuple[ParameterCovariance, QuadraticTest]:
+        vcov, test = self.unscaled(iterate)
+        value, df, structure = test.value, test.df, iterate.structure
         if self.estimator.standard_errors == "standard":
             return vcov, QuadraticTest(value, df)
         moved = [slopes @ spread for slopes, spread in zip(iterate.slopes, self._spreads, strict=True)]

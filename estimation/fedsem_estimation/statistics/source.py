@@ -7,11 +7,12 @@ from fedsem_estimation.statistics.cluster_queries import ClusterScores, Subclust
 from fedsem_estimation.statistics.higher_moments import HigherQuery
 from fedsem_estimation.statistics.queries import Answer, GramQuery
 from fedsem_estimation.statistics.replicates import Replicates
+from fedsem_estimation.statistics.summaries import Summaries
 from fedsem_estimation.statistics.summary import SampleSummary
 from fedsem_estimation.statistics.weighted_queries import Weighted, WeightedGram
 
 LinearQuery = GramQuery | SubclusterQuery
-Query = LinearQuery | HigherQuery | ClusterScores | Replicates | Weighted | WeightedGram
+Query = LinearQuery | HigherQuery | ClusterScores | Replicates | Summaries | Weighted | WeightedGram
 
 
 class StatisticsSource(Protocol):

@@ -102,6 +102,8 @@ class SampleSummary:
     """These are the levels that each group counts."""
     unlabelled: int | None = None
     """Where it is known, this counts the people who lack a group or a cluster, or are in no wanted group."""
+    is_rationed: bool = False
+    """Whether higher moments count against a budget, so that a fit should ask only for what it reports."""
 
     @property
     def dropped(self) -> int:

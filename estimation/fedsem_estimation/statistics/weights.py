@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from fedsem_estimation.statistics.higher_moments import HigherQuery
 from fedsem_estimation.statistics.higher_query import binary_size
 from fedsem_estimation.statistics.precision import Moments
 from fedsem_estimation.statistics.queries import Answer, Contribution, GramQuery, LostCurvature, TrialQuery
 from fedsem_estimation.statistics.source import Query, StatisticsSource
-from fedsem_estimation.statistics.summary import GroupSample, SampleSummary, UnivariateMoments
+from fedsem_estimation.statistics.summaries import Summaries
+from fedsem_estimation.statistics.summary import SampleSummary, UnivariateMoments
 from fedsem_estimation.statistics.weighted_queries import Weighted, WeightedGram
 
 SPLIT_NOISE = 1e-9
@@ -22,7 +24,7 @@ def ask_weighted(
     ask: Callable[[Sequence[Query]], list[Answer]], queries: Sequence[Query], summary: SampleSummary, noise: float = 0.0
 ) -> list[Answer]:
     """Put the queries with the weights, if there are any."""
-    sent = [_weighted(query, summary.groups[query.group]) for query in queries]
+    sent = [_weighted(query, summary) for query in queries]
     return [
         query.unwrap(answer, noise) if isinstance(query, WeightedGram) else answer
         for query, answer in zip(sent, ask(sent), strict=True)
@@ -52,7 +54,10 @@ def unweighted(query: Query) -> Query:
     return query.query if isinstance(query, Weighted | WeightedGram) else query
 
 
-def _weighted(query: Query, group: GroupSample) -> Query:
+def _weighted(query: Query, summary: SampleSummary) -> Query:
+    if isinstance(query, Summaries):
+        return structs.replace(query, parts=tuple(_weighted(part, summary) for part in query.parts))
+    group = summary.groups[query.group]
     if group.mean_weight is None or not isinstance(query, GramQuery | HigherQuery):
         return query
     if isinstance(query, HigherQuery):

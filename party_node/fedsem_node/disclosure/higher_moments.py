@@ -5,42 +5,43 @@ A release's *load* is the numbers beyond the second moments that leave for each 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from fedsem_estimation.arrays import Ints
+from fedsem_estimation.limits import MAX_LEVELS
+from fedsem_estimation.statistics.needs import DataNeeds
+from fedsem_node.disclosure.budgets import Budget, Sizes, least_values
 from fedsem_node.disclosure.cohort import Stratum
+from fedsem_node.disclosure.columns import ScreenedColumn, read
 from fedsem_node.disclosure.findings import Concern, listed, people
 from fedsem_node.disclosure.ledger import Released
 from fedsem_node.disclosure.proposal import Proposal
+from fedsem_node.disclosure.reach import Reach, is_linear
 
-
-@dataclass(frozen=True)
-class Budget:
-    """What the fits of a protected study may spend, by grouping. The empty name is for a fit without groups."""
-
-    cohort: str
-    release: bytes
-    limit: float
-    values: dict[str, float]
-    most_at_once: int | None
-    """Where some clusters are small, this bounds the order of a fit's matrix by their number."""
+_USUAL_LEVELS = 7
+_AIMED = (
+    " Protecting sets a budget for a whole group. With models made for the purpose, a determined researcher could "
+    "still spend it on the few people who skipped the same items. Listwise deletion avoids this."
+)
 
 
 def too_many_numbers(proposal: Proposal) -> Iterator[Concern]:
     cohort, rules = proposal.cohort, proposal.rules
     if not cohort.needs.higher_moments or proposal.is_rationed or not proposal.sound:
         return
-    own, whole = asked_load(proposal), _whole_load(proposal)
+    own, whole, needs = asked_load(proposal), _whole_load(proposal), cohort.needs
     earlier = [each for each in proposal.earlier if each.load]
-    if any(
-        each.load >= whole and each.inputs >= proposal.inputs and _has_same_sets(proposal, each) for each in earlier
-    ):
+    alike = [each for each in earlier if _has_same_sets(proposal, each)]
+    if any(each.load >= whole and each.inputs >= proposal.inputs and _tells(each.derived, needs) for each in alike):
         return
-    others = [each for each in earlier if not (each.inputs <= proposal.inputs and _has_same_sets(proposal, each))]
+    implied = [each for each in alike if each.inputs <= proposal.inputs and _tells(needs, each.derived)]
+    others = [each for each in earlier if each not in implied]
     overlaps, number, inputs = proposal.family.overlaps, proposal.whole, proposal.inputs
-    as_asked = _second_load(proposal) + own + carried(earlier, overlaps, number, inputs)
+    # The numbers of two jobs can be subtracted, and so aimed at any one stratum.
+    aimed = _concentration(proposal) if earlier and not proposal.is_study else 1
+    as_asked = _second_load(proposal) + aimed * (own + carried(earlier, overlaps, number, inputs))
     if min(as_asked, whole + carried(others, overlaps, number, inputs)) > rules.max_numbers_per_value:
         rows, unit = cohort.all_rows, cohort.population.unit
         titles = list(dict.fromkeys(each.title for each in reversed(earlier)))
@@ -48,9 +49,26 @@ def too_many_numbers(proposal: Proposal) -> Iterator[Concern]:
         detail = (
             f"The higher moments that robust and ordinal estimators need{before} come to {as_asked:.2f} numbers for "
             f"each value of your {people(len(rows), unit)}. Above {rules.max_numbers_per_value:g}, they might be "
-            "solved for the rows."
+            f"solved for the rows.{_AIMED * (proposal.is_study and needs.missing == 'fiml')}"
         )
         yield Concern(proposal.finding("small-stratum", "higher moments", rows, detail), rations=proposal.is_study)
+
+
+def too_many_functions(proposal: Proposal) -> Iterator[Concern]:
+    """The second moments of many products or definitions are the higher moments of the few columns under them."""
+    curved, limit = len(Reach(proposal.cohort).curved), proposal.rules.max_numbers_per_value
+
+    def is_over(stratum: Stratum) -> bool:
+        width = min(stratum.width, len(stratum.inputs) + curved)
+        return width > len(stratum.inputs) and width * (width + 1) / 2 > limit * _values([stratum])
+
+    if strata := list(filter(is_over, proposal.sound if curved else ())):
+        rows = np.flatnonzero(proposal.marked(strata))
+        detail = (
+            "So many products and definitions are made from so few columns that their sums might be solved for the "
+            f"values of {people(len(rows), proposal.cohort.population.unit)}."
+        )
+        yield Concern(proposal.finding("small-stratum", "many functions", rows, detail), rows)
 
 
 def few_clusters(proposal: Proposal) -> Iterator[Concern]:
@@ -83,7 +101,8 @@ def asked_load(proposal: Proposal) -> float:
         return 0
     if proposal.is_study:
         return _whole_load(proposal)
-    return needs.higher_moments / min(_least_values(proposal).values())
+    variables = [needs.expressions[name].names for name in proposal.cohort.variables]
+    return needs.higher_moments / min(least_values(groups, variables) for groups in _groups(proposal).values())
 
 
 def carried(releases: Sequence[Released], overlaps: Ints, whole: int, inputs: frozenset[str]) -> float:
@@ -97,17 +116,32 @@ def carried(releases: Sequence[Released], overlaps: Ints, whole: int, inputs: fr
     )
 
 
-def budget_of(proposal: Proposal) -> Budget:
-    cohort, rules = proposal.cohort, proposal.rules
-    values, most_at_once, width = _least_values(proposal), None, len(cohort.variables)
+def budget_of(proposal: Proposal) -> Budget | None:
+    """A study that had all its moments needs no budget, unless it is ordinal: other covariates give other sums."""
+    cohort, needs, cap = proposal.cohort, proposal.cohort.needs, proposal.rules.max_numbers_per_value
+    if not (proposal.is_rationed or needs.ordered):
+        return None
+    budget = Budget(proposal.history.cohort, proposal.digest, cap - _second_load(proposal), _groups(proposal))
+    if not proposal.is_rationed:
+        # Over the cap, the custodian has accepted that the rows might be solved for.
+        whole = _whole_load(proposal)
+        return replace(budget, fixed_values=needs.higher_moments / whole) if 0 < whole <= cap else None
     if cohort.exposure.cluster is not None and cohort.population.unit == "row":
         counts = [_terms(sizes) for _, sizes in _small_clusters(proposal, cohort.by_row(cohort.exposure.cluster))]
         if counts:
-            order = int(min(counts) * rules.max_numbers_per_value)
-            most_at_once = (order + 1) * (order + 4) // 2
-            values = {name: min(each, min(counts) * width * (width + 3) / 2) for name, each in values.items()}
-    limit = rules.max_numbers_per_value - _second_load(proposal)
-    return Budget(proposal.history.cohort, proposal.digest, limit, values, most_at_once)
+            order, width = int(min(counts) * cap), len(cohort.variables)
+            most_values = min(counts) * width * (width + 3) / 2
+            budget = replace(budget, most_values=most_values, most_at_once=(order + 1) * (order + 4) // 2)
+    own = {name: column for name, column in cohort.columns.items() if name in needs.ordered}
+    counted = {name: _count_levels(proposal, column) for name, column in own.items()}
+    at_peers = max(counted.values(), default=_USUAL_LEVELS)
+    levels = {name: counted.get(name) or len(needs.levels.get(name, ())) or at_peers for name in needs.ordered}
+    return replace(budget, levels=levels)
+
+
+def _count_levels(proposal: Proposal, column: ScreenedColumn) -> int:
+    values = np.unique(read(proposal.cohort.table, [column], proposal.cohort.all_rows))
+    return min(int(np.count_nonzero(~np.isnan(values))), MAX_LEVELS)
 
 
 def _small_clusters(proposal: Proposal, cluster: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -125,14 +159,19 @@ def _terms(sizes: Ints) -> int:
 
 
 def _values(strata: Sequence[Stratum]) -> int:
-    return max(1, sum(len(stratum.rows) * stratum.width for stratum in strata))
+    return max(1, sum(len(stratum.rows) * min(stratum.width, len(stratum.inputs)) for stratum in strata))
 
 
-def _least_values(proposal: Proposal) -> dict[str, float]:
-    values = {"": float(_values(proposal.cohort.partitions[0]))}
-    for group in proposal.cohort.groups:
-        values[group[0].grouping] = min(values.get(group[0].grouping, math.inf), _values(group))
-    return values
+def _groups(proposal: Proposal) -> dict[str, list[Sizes]]:
+    cohort, found = proposal.cohort, dict[str, list[Sizes]]()
+    for strata in cohort.groups:
+        found.setdefault(strata[0].grouping, []).append([(each.inputs, len(each.rows)) for each in strata])
+    return found | {"": [[(each.inputs, len(each.rows)) for each in cohort.partitions[0]]]}
+
+
+def _concentration(proposal: Proposal) -> float:
+    """Say how many times the values of its smallest stratum a group has, at most."""
+    return max(_values(group) / min(_values([each]) for each in group) for group in proposal.cohort.groups)
 
 
 def _second_load(proposal: Proposal) -> float:
@@ -142,13 +181,31 @@ def _second_load(proposal: Proposal) -> float:
 
 
 def _whole_load(proposal: Proposal) -> float:
-    """No request can tell more than all the moments up to the fourth, of each stratum of each grouping."""
+    """Count all the moments up to the fourth, of each stratum of each grouping.
+
+    No polynomial request can tell more. Ordinal statistics count as that many for each set of covariates.
+    """
     loads: dict[str, float] = {}
     for stratum in proposal.sound:
         load = math.comb(stratum.width + 4, 4) / _values([stratum])
         loads[stratum.grouping] = max(load, loads.get(stratum.grouping, 0))
-    return sum(loads.values())
+    return sum(loads.values()) * max(len(proposal.cohort.needs.conditioning), 1)
 
 
 def _has_same_sets(proposal: Proposal, release: Released) -> bool:
     return {entry.set for entry in release.entries} == {entry.set for entry in proposal.entries.values()}
+
+
+def _tells(wider: DataNeeds | None, narrower: DataNeeds | None) -> bool:
+    """Say whether all the higher moments of one release would give those of another, as far as they share columns."""
+    (weights, functions), (other_weights, others) = map(_forms, (wider, narrower))
+    return weights == other_weights and functions >= others
+
+
+def _forms(needs: DataNeeds | None) -> tuple[set[object], set[object]]:
+    """Give the weights, and whatever is not a polynomial of low degree in the offered columns."""
+    if needs is None:
+        return set(), set()
+    curved = (ScreenedColumn.of("", each) for each in needs.expressions.values() if not is_linear(each))
+    weights: set[object] = {ScreenedColumn.of("", each) for each in needs.weight_expressions.values()}
+    return weights, {*curved, *needs.ordered, *map(frozenset, needs.conditioning)}

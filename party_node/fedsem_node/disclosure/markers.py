@@ -9,10 +9,10 @@ import numpy as np
 
 from fedsem_estimation.arrays import Ints
 from fedsem_node.disclosure.cohort import Stratum
-from fedsem_node.disclosure.coincidences import Sparse, released_columns
 from fedsem_node.disclosure.findings import Concern, Dilution, Finding, people
 from fedsem_node.disclosure.ledger import Released
 from fedsem_node.disclosure.proposal import Proposal
+from fedsem_node.disclosure.sparse import Sparse, released_columns
 from fedsem_node.disclosure.unit_sets import UnitSet
 
 _Near = tuple[str, Released, Ints, Ints]
@@ -41,7 +41,7 @@ def nearly_marked(proposal: Proposal, sparse: Sparse) -> Iterator[Concern]:
 def _forward(proposal: Proposal, stratum: Stratum, sparse: Sparse) -> Iterator[_Near]:
     """A column of this release nearly marks an earlier set."""
     sets, limit = proposal.family.sets, proposal.rules.min_differing
-    for column in released_columns(stratum, sparse):
+    for column in filter(sparse.__contains__, released_columns(stratum)):
         for side in sparse[column].sides:
             count = np.count_nonzero(side[stratum.rows])
             is_near_constant = min(count, len(stratum.rows) - count) < limit

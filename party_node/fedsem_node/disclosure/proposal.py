@@ -235,11 +235,12 @@ class Proposal:
         return [column for column in distinct(columns) if column.is_in(table)]
 
 
-def _kind(needs: DataNeeds | None) -> tuple[str, bool, bool]:
+def _kind(needs: DataNeeds | None) -> tuple[str, bool, str]:
     """Sums over the same units and columns are new ones if they are weighted otherwise, resampled or by level."""
     weights = needs.weight_expressions.values() if needs else ()
     weighting = "".join(repr(ScreenedColumn.of("", each).shape) for each in weights)
-    return weighting, bool(needs and needs.bootstrap), bool(needs and needs.ordered)
+    given = repr(sorted(map(sorted, filter(None, needs.conditioning)))) if needs and needs.ordered else ""
+    return weighting, bool(needs and needs.bootstrap), given
 
 
 def _ranks(numbers: Ints) -> Ints | None:

@@ -8,6 +8,7 @@ import numpy as np
 from fedsem_base.errors import FederationError, RefusedError
 from fedsem_node.disclosure import peer_findings, studies
 from fedsem_node.disclosure.application import AGREEMENT, REVIEW_ALL, Application
+from fedsem_node.disclosure.extremes import ordinal_trials
 from fedsem_node.disclosure.findings import Finding
 from fedsem_node.disclosure.higher_moments import budget_of
 from fedsem_node.disclosure.protection import CHEAP
@@ -40,6 +41,7 @@ class JobReview:
         self._protected: dict[str, Ruling] = {}
         self._standing: list[Finding] = []
         """The findings that are let go as they are."""
+        self._signals: list[str] = []
         self._is_rationed, self._turn, self._spent = False, 0, 0
 
     def agree(self, preview: Callable[[], Exposure] | None, announce: Announce) -> None:
@@ -57,6 +59,10 @@ class JobReview:
             # Even a fault depends on the data. It comes up again later, when it may be told.
             with suppress(Exception):
                 self._verdict = self._judged(preview())
+        if self._verdict and self._job.needs.ordered:
+            trials = [each for proposal in self._verdict.screening.proposals for each in ordinal_trials(proposal)]
+            self._standing += trials
+            pending += self._unapproved(trials)
         if self._verdict and (pending or self._needs_answer(self._verdict)):
             pending += self._verdict.pending
         if pending:
@@ -70,14 +76,12 @@ class JobReview:
         if not is_known:
             self._verdict = self._judged(exposure)
         screening = self._current.screening
-        return [
-            *((each.rule, each.shared) for each in screening.findings),
-            *peer_findings.signals(self._job, screening),
-        ]
+        self._signals = peer_findings.signals(screening)
+        return [*((each.rule, each.shared) for each in screening.findings), *((each, True) for each in self._signals)]
 
     def settle(self, at_peers: Sequence[PeerFinding], announce: Announce) -> Protection | None:
         verdict = self._current
-        verdict.add(peer_findings.across_nodes(verdict.screening, at_peers))
+        verdict.add(peer_findings.across_nodes(self._application.node, verdict.screening, self._signals, at_peers))
         if self._needs_answer(verdict):
             self._ask([*verdict.pending, *self._unapproved(peer_findings.reported(at_peers))], announce)
         self._turn += 1
@@ -124,6 +128,8 @@ class JobReview:
         if self._job.analysis and self._job.analysis.bootstrap:
             with self._store.transaction(durable=True) as db:
                 studies.spend_draws(db, self._job)
+        if self._job.analysis and self._job.analysis.ordered:
+            self.spend(0)
         self._on_cleared([])
         return rows
 
@@ -202,8 +208,7 @@ class JobReview:
                 return False
             screening.enter(db, self._application.title)
             if self._job.study:
-                budgets = [budget_of(proposal) for proposal in screening.proposals if self._is_rationed]
-                studies.begin(db, self._job.study.id, budgets)
+                studies.begin(db, self._job.study.id, list(filter(None, map(budget_of, screening.proposals))))
         return True
 
 

@@ -14,7 +14,8 @@ from fedsem_node.disclosure.holds import Hold, Request
 from fedsem_node.disclosure.store import Store
 from fedsem_protocol.wire.link import SessionEnded
 
-ABOUT_THE_JOB = ("new-roster", "review-all", AGREEMENT)
+ORDINAL_TRIALS = "ordinal-trials"
+ABOUT_THE_JOB = ("new-roster", "review-all", ORDINAL_TRIALS, AGREEMENT)
 """Protection has nothing to clear under these, so the answer `protect` agrees to them."""
 _POLL_SECONDS = 0.2
 

@@ -11,9 +11,10 @@ from fedsem_estimation.arrays import Ints
 from fedsem_node.disclosure import gaps, higher_moments, ledger, resampling, sampling_weights
 from fedsem_node.disclosure.application import Application
 from fedsem_node.disclosure.cohort import Cohort, clusters_of
-from fedsem_node.disclosure.coincidences import Sparse, coincidences, multiplied, released_columns
+from fedsem_node.disclosure.coincidences import coincidences
 from fedsem_node.disclosure.columns import distinct
 from fedsem_node.disclosure.differencing import changed_values, differences
+from fedsem_node.disclosure.extremes import dominant_powers
 from fedsem_node.disclosure.findings import Concern, Finding
 from fedsem_node.disclosure.markers import nearly_marked
 from fedsem_node.disclosure.outliers import outliers
@@ -22,13 +23,14 @@ from fedsem_node.disclosure.rare_levels import rare_levels, rare_levels_in_diffe
 from fedsem_node.disclosure.rare_values import rare_in_differences, rare_values
 from fedsem_node.disclosure.register import Population, cohort_name, identify
 from fedsem_node.disclosure.small_strata import small_strata, subclusters
-from fedsem_node.disclosure.sparse import sparse_columns
+from fedsem_node.disclosure.sparse import Sparse, sparse_columns
 from fedsem_node.disclosure.store import Store
 from fedsem_protocol.node.custody import Exposure
 
 RULES = (
     small_strata,
     higher_moments.too_many_numbers,
+    higher_moments.too_many_functions,
     higher_moments.few_clusters,
     differences,
     changed_values,
@@ -37,6 +39,7 @@ RULES = (
     rare_levels,
     rare_levels_in_differences,
     outliers,
+    dominant_powers,
     subclusters,
     sampling_weights.heavy_weights,
     sampling_weights.similar_weights,
@@ -93,7 +96,7 @@ class Screening:
     @cached_property
     def concerns(self) -> list[tuple[Proposal, Concern]]:
         found = []
-        for proposal, sparse in zip(self.proposals, self._sparse, strict=True):
+        for proposal, sparse in zip(self.proposals, self.sparse, strict=True):
             found += [(proposal, concern) for rule in RULES for concern in rule(proposal)]
             found += [(proposal, concern) for rule in RULES_ON_SPARSE_COLUMNS for concern in rule(proposal, sparse)]
         return found
@@ -105,18 +108,6 @@ class Screening:
     @property
     def is_repeat(self) -> bool:
         return all(proposal.is_repeat for proposal in self.proposals)
-
-    @cached_property
-    def shared_sparse(self) -> tuple[bool, bool]:
-        """Say whether shared rows have a sparse column here, and whether a sum multiplies one by two others."""
-        has_sparse = is_multiplied = False
-        for proposal, sparse in zip(self.proposals, self._sparse, strict=True):
-            for stratum in proposal.sound if sparse else ():
-                if len(stratum.inputs) > 2 and proposal.cohort.shared[stratum.rows].any():
-                    columns = released_columns(stratum, sparse)
-                    has_sparse |= bool(columns)
-                    is_multiplied |= not multiplied(proposal.cohort, stratum).isdisjoint(columns)
-        return has_sparse, is_multiplied
 
     def is_current(self, db: sqlite3.Connection) -> bool:
         """Say whether the ledger is as it was when this began."""
@@ -134,7 +125,7 @@ class Screening:
             ledger.enter(db, proposal.vault, proposal.history, proposal.family, proposal.digest, release)
 
     @cached_property
-    def _sparse(self) -> list[Sparse]:
+    def sparse(self) -> list[Sparse]:
         found: list[Sparse] = []
         for proposal in self.proposals:
             cohort = proposal.cohort

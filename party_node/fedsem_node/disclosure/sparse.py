@@ -1,6 +1,6 @@
 """Sparse columns: those with two values, or with one value in over 80% of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -9,7 +9,8 @@ import numpy as np
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics.chunks import row_numbers, slices
 from fedsem_estimation.statistics.rows.table import DataTable
-from fedsem_node.disclosure.columns import ScreenedColumn, read
+from fedsem_node.disclosure.cohort import Stratum
+from fedsem_node.disclosure.columns import ScreenedColumn, distinct, read
 
 _SHARE = 0.8
 _SAMPLE = 1024
@@ -23,6 +24,13 @@ class SparseColumn:
 
     A sum of products can set apart each of these sides.
     """
+
+
+Sparse = Mapping[ScreenedColumn, SparseColumn]
+
+
+def released_columns(stratum: Stratum) -> list[ScreenedColumn]:
+    return distinct([*stratum.columns, *(factor for column in stratum.columns for factor in column.factors)])
 
 
 def sparse_columns(

@@ -12,7 +12,8 @@ from msgspec import structs
 from fedsem_base.errors import FederationError, RefusedError
 from fedsem_estimation.limits import MAX_BOOTSTRAP
 from fedsem_node.disclosure import holds, ledger
-from fedsem_node.disclosure.higher_moments import Budget, carried
+from fedsem_node.disclosure.budgets import Budget
+from fedsem_node.disclosure.higher_moments import carried
 from fedsem_node.disclosure.vault import Vault
 from fedsem_protocol.wire.job import Job, StudyTerms
 from fedsem_protocol.wire.transport import StudyFit, StudyNews, StudySync
@@ -67,18 +68,22 @@ def kept(db: sqlite3.Connection, vault: Vault, job: Job) -> bytes:
 
 
 def spend(db: sqlite3.Connection, vault: Vault, job: Job, numbers: int, so_far: int) -> None:
-    """Charge a fit's higher moments to its study's release. A study that had them all cleared has no budget."""
+    """Charge a fit's higher moments to its study's release, and an ordinal fit's tables with them."""
     assert job.study
     assert job.analysis
     require_not_ended(db, job.study.id)
     (stored,) = db.execute("SELECT budgets FROM studies WHERE id = ?", (job.study.id,)).fetchone()
+    budgets = []
     for budget in msgspec.json.decode(stored, type=list[Budget]):
         history = ledger.read(db, vault, budget.cohort)
-        own, load = history.releases[budget.release], numbers / budget.values.get(job.analysis.group or "", 1)
+        after, of_tables = budget.with_tables(job.analysis, job.needs) if job.analysis.ordered else (budget, 0)
+        own, load = history.releases[budget.release], budget.load(numbers, job.analysis) + of_tables
         spent = carried(list(history.releases.values()), history.family.overlaps, own.whole, own.inputs)
-        if spent + load > budget.limit or so_far + numbers > (budget.most_at_once or so_far + numbers):
+        if (load and spent + load > budget.limit) or so_far + numbers > (budget.most_at_once or so_far + numbers):
             raise RefusedError("budget-spent", "The fit needs more higher moments than the study has left.")
         ledger.update(db, budget.cohort, budget.release, structs.replace(own, load=own.load + load))
+        budgets.append(after)
+    db.execute("UPDATE studies SET budgets = ? WHERE id = ?", (msgspec.json.encode(budgets), job.study.id))
 
 
 def spend_draws(db: sqlite3.Connection, job: Job) -> None:

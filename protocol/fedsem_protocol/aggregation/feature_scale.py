@@ -70,6 +70,11 @@ class FeatureScale:
     def size(self) -> tuple[int, int]:
         return self.primes, self.query.numbers
 
+    @property
+    def feature_steps(self) -> Floats:
+        """What 1 stands for in each feature of the products."""
+        return np.ldexp(self._unit(self.query.shape[1]), -self.term_bits)
+
     def term(self, sums: Residues, products: Residues) -> Residues:
         return np.concatenate([sums, products[:, self._upper[0], self._upper[1]]], axis=1)
 

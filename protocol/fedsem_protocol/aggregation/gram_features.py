@@ -1,6 +1,7 @@
 """Which queries go through the residues, and a Gram query as one that can."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from fedsem_estimation.arrays import Floats
 from fedsem_estimation.statistics.higher_query import FeatureQuery, Term, binary_size
 from fedsem_estimation.statistics.queries import MAX_SQUARES, Answer, TrialQuery
 from fedsem_estimation.statistics.source import LinearQuery, Query
+from fedsem_estimation.statistics.summaries import Summaries
 from fedsem_estimation.statistics.summary import UnivariateMoments
 from fedsem_estimation.statistics.units import Units
 from fedsem_protocol.aggregation.feature_scale import FeatureScale
 from fedsem_protocol.aggregation.fixed_point import GramScale
+from fedsem_protocol.aggregation.summary_scale import SummaryScale
 from fedsem_protocol.wire.messages import Scaling
 from fedsem_protocol.wire.roster import Roster
 
@@ -57,7 +60,7 @@ class GramFeatures(FeatureQuery, frozen=True, kw_only=True):
 
 def scales_of(
     queries: Sequence[Query], scaling: Scaling, roster: Roster, split: bool
-) -> list[GramScale | FeatureScale]:
+) -> list[GramScale | FeatureScale | SummaryScale]:
     """Words are the faster, but hold only second moments of columns whose shares the holders have from the start."""
     has_products = split and bool(roster.products)
     in_words = not split or (roster.linking == "assisted" and not has_products)
@@ -74,7 +77,12 @@ def scales_of(
         features = GramFeatures(group=query.group, query=query, column_sizes=sizes, is_dense=has_products)
         return FeatureScale(features, scaling.rows, has_products, slack)
 
-    return [scale(query) for query in queries]
+    return [
+        SummaryScale(query, [cast(FeatureScale, scale(part)) for part in query.parts])
+        if isinstance(query, Summaries)
+        else scale(query)
+        for query in queries
+    ]
 
 
 def levels_of(query: FeatureQuery) -> tuple[bool, ...]:

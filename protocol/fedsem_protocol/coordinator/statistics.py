@@ -20,6 +20,7 @@ from fedsem_protocol.aggregation.gram_features import GramFeatures, levels_of, s
 from fedsem_protocol.aggregation.masked_gram import MaskedGramCollector
 from fedsem_protocol.aggregation.residues import Residues
 from fedsem_protocol.aggregation.secure_sum import Size
+from fedsem_protocol.aggregation.summary_scale import SummaryScale
 from fedsem_protocol.coordinator.federation import Federation
 from fedsem_protocol.coordinator.partition import Partition
 from fedsem_protocol.coordinator.split_variables import refined, side_moments, with_rough_products
@@ -29,6 +30,8 @@ from fedsem_protocol.wire.roster import Roster
 
 
 class FederatedStatistics:
+    summary: SampleSummary
+
     def __init__(self, federation: Federation, needs: DataNeeds) -> None:
         """Run the rounds that give the sample summary. `needs` has at most one grouping column."""
         self._rounds, self._needs = federation.rounds, needs
@@ -44,6 +47,8 @@ class FederatedStatistics:
             self._adopt(refined(self, needs, sums, self._sides))
         if needs.weights:
             self._adopt(reweighted(self))
+        if not all(clear.clearance.all_higher_moments for clear in federation.clears.values()):
+            self.summary = replace(self.summary, is_rationed=True)
 
     def ask(self, queries: Sequence[Query]) -> list[Answer]:
         return ask_weighted(self._answers, queries, self.summary, SPLIT_NOISE * self._partition.is_split)
@@ -51,7 +56,7 @@ class FederatedStatistics:
     def _answers(self, queries: Sequence[Query]) -> list[Answer]:
         scales = scales_of(queries, self._scaling, self._roster, self._partition.is_split)
         grams = [scale for scale in scales if isinstance(scale, GramScale)]
-        features = [scale for scale in scales if isinstance(scale, FeatureScale)]
+        features = [scale for scale in scales if not isinstance(scale, GramScale)]
         size = Size(sum(scale.size for scale in grams) + 1, 0, tuple(scale.size for scale in features))
         self._rounds.request(
             purpose_of(queries) or "contributions",
@@ -60,7 +65,8 @@ class FederatedStatistics:
         self._nodes_have_scaling = True
         uploaded = [self._uploaded(scale) for scale in grams]
         for scale in features:
-            self._assist(*levels_of(scale.query))
+            for part in scale.parts if isinstance(scale, SummaryScale) else [scale]:
+                self._assist(*levels_of(part.query))
         total = self._rounds.total(size, self._partition.is_split)
         if total.words[-1]:
             raise bad_sum()
@@ -101,9 +107,9 @@ class FederatedStatistics:
     def _most_sharers(self, of_clusters: bool) -> int:
         return max(map(len, self._partition.level(of_clusters).split), default=0)
 
-    def _read(self, scale: FeatureScale, total: Residues) -> Answer:
+    def _read(self, scale: FeatureScale | SummaryScale, total: Residues) -> Answer:
         answer, features = scale.read(total), scale.query
-        if not isinstance(features, GramFeatures):
+        if isinstance(scale, SummaryScale) or not isinstance(features, GramFeatures):
             return answer
         roundings = self._most_sharers(features.query.of_clusters) * (1 + 2 * len(self._sides))
         noise = np.sqrt(roundings / 3) * features.sizes.max() / 2**scale.bits

@@ -1,6 +1,5 @@
 """A node answers for its cleared rows: split units go through the Gram, and everything into one secure sum."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,32 +8,28 @@ from itertools import compress
 import numpy as np
 from msgspec import structs
 
-from fedsem_base.errors import FederationError, RefusedError, UnsupportedError
-from fedsem_estimation.statistics.cluster_queries import SubclusterContribution, SubclusterQuery
-from fedsem_estimation.statistics.higher_moments import FourthMoments
-from fedsem_estimation.statistics.higher_query import FeatureQuery
+from fedsem_base.errors import FederationError
 from fedsem_estimation.statistics.layout import StratumLayout, Totals
-from fedsem_estimation.statistics.ordinal.queries import OrdinalQuery
 from fedsem_estimation.statistics.power_sums import PowerSums
 from fedsem_estimation.statistics.queries import (
     MAX_SQUARES,
-    Contribution,
-    StratumScatter,
     TrialQuery,
 )
-from fedsem_estimation.statistics.replicates import Replicates
 from fedsem_estimation.statistics.rows.blocks import HeldRows
 from fedsem_estimation.statistics.rows.people import People
 from fedsem_estimation.statistics.source import Query
 from fedsem_estimation.statistics.units import Units
-from fedsem_estimation.statistics.weights import is_weighted, unweighted
+from fedsem_estimation.statistics.weights import unweighted
 from fedsem_protocol.aggregation.feature_scale import FeatureScale
 from fedsem_protocol.aggregation.fixed_point import GramScale, tally_term
 from fedsem_protocol.aggregation.gram_features import levels_of, scales_of
 from fedsem_protocol.aggregation.masked_gram import MaskedGramHolder
 from fedsem_protocol.aggregation.residues import Residues
 from fedsem_protocol.aggregation.secure_sum import Summand
+from fedsem_protocol.aggregation.summary_scale import SummaryScale
+from fedsem_protocol.crypto.keys import fresh_secret
 from fedsem_protocol.crypto.pseudonyms import Words
+from fedsem_protocol.node.allowance import Allowance
 from fedsem_protocol.node.custody import Review
 from fedsem_protocol.node.features import FeatureTerm, Holding, count_clusters
 from fedsem_protocol.node.link_clusters import LinkedClusters
@@ -49,10 +44,6 @@ from fedsem_protocol.wire.messages import Ask, Clearance, Count, ListStrata, Mes
 from fedsem_protocol.wire.roster import Roster
 from fedsem_protocol.wire.uploads import UploadWriter
 
-MAX_PRODUCTS = 2**25
-MAX_TRIAL_POINTS = 250
-"""Where strata are too small to release, a node answers this many for each model and group. Three honest
-optimizations (saturated, baseline and model) stop before that."""
 _UNLIKE = 10
 """A variable is unlike the pooled one if its spread is this many times smaller, or its mean as many spreads off."""
 
@@ -61,10 +52,9 @@ class QueryEvaluator:
     def __init__(
         self, session: NodeSession, review: Review, linked: LinkedData, seeds: Seeds, clearance: Clearance
     ) -> None:
-        self._session, self._review, self._linked, self._clearance = session, review, linked, clearance
+        self._session, self._linked, self._allowance = session, linked, Allowance(session.job, review, clearance)
         self._uploads = UploadWriter(session.channel)
         self._seeds, self._multipliers = seeds, multipliers(session, seeds)
-        self._higher_numbers, self._trial_points = Counter[int](), Counter[tuple[int, bool]]()
         self._held: HeldRows | None = None
         self._counted: tuple[Count, StratumLayout, Totals] | None = None
         self._scaling: Scaling | None = None
@@ -143,7 +133,8 @@ class QueryEvaluator:
     def _term(self, queries: Sequence[Query], split: bool) -> Summand:
         """Multiply out what is split, and return this node's term. Its last word, 0, shows if the masks cancel."""
         assert self._scaling
-        self._require_allowed(queries)
+        assert self._counted
+        self._allowance.require(queries, self._counted[1])
         for query in map(unweighted, queries) if any(map(self._is_split, self._seeds)) else ():
             if isinstance(query, TrialQuery) and not query.squares(self._scaling.spreads[query.group]) <= MAX_SQUARES:
                 raise FederationError("extreme-trial-point", "A trial point is too extreme to round finely.")
@@ -152,48 +143,12 @@ class QueryEvaluator:
         self._uploads.flush()
         residues = tuple(
             self._features(scale, partial(self._session.report, number, len(scales)))
-            for number, scale in enumerate(scales)
             if isinstance(scale, FeatureScale)
+            else self._summaries(number, scale, partial(self._session.report, number, len(scales)))
+            for number, scale in enumerate(scales)
+            if not isinstance(scale, GramScale)
         )
         return Summand(np.concatenate([*words, np.zeros(1, np.uint64)]), residues=residues)
-
-    def _require_allowed(self, queries: Sequence[Query]) -> None:
-        job, needs, clearance = self._session.job, self._roster.needs, self._clearance
-        width = len(needs.variables)
-        if (
-            sum(each.numbers if isinstance(each, FeatureQuery) else each.width(width) ** 2 for each in queries)
-            > MAX_PRODUCTS
-        ):
-            raise UnsupportedError("round-too-large", f"One round asks for more than {MAX_PRODUCTS:,} products.")
-        opens_study, spent = job.study and not job.analysis, max(self._higher_numbers.values(), default=0)
-        for sent in queries:
-            if isinstance(query := unweighted(sent), Replicates):
-                is_allowed = not opens_study and query.is_among(needs.bootstrap)
-                if not clearance.all_higher_moments:
-                    raise RefusedError("budget-spent", "The bootstrap needs all the higher moments.")
-            elif isinstance(query, FourthMoments):
-                is_allowed = bool(opens_study and needs.higher_moments and clearance.all_higher_moments)
-            elif isinstance(query, FeatureQuery):
-                self._higher_numbers[query.group] += query.numbers
-                is_allowed = self._higher_numbers[query.group] <= needs.higher_moments
-                if isinstance(query, OrdinalQuery):
-                    is_allowed &= query.is_within(needs) and (clearance.all_higher_moments or not opens_study)
-                else:
-                    is_allowed &= not opens_study
-            else:
-                is_trial = type(query) in (Contribution, SubclusterContribution)
-                self._trial_points[query.group, query.of_clusters] += is_trial
-                is_allowed = needs.two_level or not query.of_clusters
-                is_allowed &= needs.has_subclusters or not isinstance(query, SubclusterQuery)
-                is_allowed &= clearance.by_stratum or not isinstance(query, StratumScatter)
-            if not is_allowed or is_weighted(sent) != bool(needs.weights) or sent.group != query.group:
-                raise UnsupportedError(
-                    "undeclared-query", "The job asked for more than it declared, or was cleared for."
-                )
-        if not clearance.by_stratum and max(self._trial_points.values(), default=0) > MAX_TRIAL_POINTS * job.models:
-            raise RefusedError("round-limit", f"The job tried more than {MAX_TRIAL_POINTS} points for each model.")
-        if job.analysis and (further := max(self._higher_numbers.values(), default=0) - spent):
-            self._review.spend(further)
 
     def _gram(self, number: int, scale: GramScale) -> Words:
         session, query = self._session, scale.query
@@ -215,6 +170,16 @@ class QueryEvaluator:
     def _features(self, scale: FeatureScale, report: Callable[[float], None]) -> Residues:
         levels = [self._holdings(of_clusters, scale.query.group) for of_clusters in levels_of(scale.query)]
         return FeatureTerm(self._session.name, scale, report).of(*levels)
+
+    def _summaries(self, number: int, scale: SummaryScale, report: Callable[[float], None]) -> Residues:
+        session, nodes, pads = self._session, self._roster.nodes, []
+        if scale.is_padded:
+            purpose, others = f"pads {session.channel.round} {number}", [each for each in nodes if each != session.name]
+            own = fresh_secret()
+            seeds = session.swap(purpose, dict.fromkeys(others, own), bytes) | {session.name: own}
+            session.channel.link.flush()
+            pads = [session.keyring.stream(seeds[node], (purpose, node)) for node in nodes]
+        return scale.term([self._features(part, report) for part in scale.parts], pads, nodes.index(session.name))
 
     def _holdings(self, of_clusters: bool, group: int) -> list[Holding]:
         holdings = []

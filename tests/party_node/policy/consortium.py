@@ -45,12 +45,12 @@ class Site(Permissive):
 
     @property
     def found(self):
-        return {finding.rule for request in self.asked for finding in request.findings}
+        return {finding.rule for request in self.asked for finding in request.findings} - {"ordinal-trials"}
 
     def _decide(self, policy, hold):
         self.asked.append(hold.request)
         rules = {finding.rule for finding in hold.request.findings}
-        answer = self.answer if rules - {"new-roster"} or self.answer == "refuse all" else "approve"
+        answer = self.answer if rules - {"new-roster", "ordinal-trials"} or self.answer == "refuse all" else "approve"
         policy.decide(hold.id, answer.replace("refuse all", "reject"), for_good=rules == {"new-roster"})
 
 

@@ -22,7 +22,8 @@ def weighted(rows=300, **weights):
 
 
 def causes(consortium):
-    return {each.cause for site in consortium.sites.values() for request in site.asked for each in request.findings}
+    findings = (each for site in consortium.sites.values() for request in site.asked for each in request.findings)
+    return {each.cause for each in findings if each.rule != "ordinal-trials"}
 
 
 def test_ordinary_weights_and_draws_need_only_agreement(tmp_path):
