@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from fedsem_base.errors import FederationError
-from fedsem_base.http_client import PROXY_LOGIN, UNREACHABLE, UNTRUSTED, HttpClient, pauses
+from fedsem_base.http_client import PROXY_LOGIN, UNREACHABLE, UNTRUSTED, HttpClient, pauses, retry_after
 from fedsem_protocol.wire.transport import MEDIA_TYPE, read_problem
 
 Answer = TypeVar("Answer", bound=Struct)
@@ -23,6 +24,12 @@ class CoordinatorClient:
 
     def __init__(self, url: str, ca_file: Path | None, token: str = "") -> None:
         self._http = HttpClient(url, ca_file, token, MEDIA_TYPE)
+        self._busy_until = 0.0
+
+    @property
+    def asked_pause(self) -> float:
+        """What is left of the seconds that the coordinator, or its proxy, last asked the node to wait."""
+        return max(self._busy_until - time.monotonic(), 0)
 
     def call(self, route: str, request: Struct | None, answer: type[Answer]) -> Answer:
         """One try."""
@@ -31,6 +38,7 @@ class CoordinatorClient:
             response.status_code == HTTPStatus.TOO_MANY_REQUESTS
             or response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR
         ):
+            self._busy_until = time.monotonic() + retry_after(response)
             raise self._http.unreachable(f"HTTP status {response.status_code}", advice="It may be down or busy.")
         if response.status_code != HTTPStatus.OK:
             raise read_problem(response.status_code, response.content)
@@ -50,7 +58,7 @@ class CoordinatorClient:
                 if error.code not in (UNREACHABLE, UNTRUSTED, PROXY_LOGIN):
                     raise
                 _logger.debug("%s", error)
-            if stop.wait(pause):
+            if stop.wait(max(pause, self.asked_pause)):
                 break
         return None
 

@@ -10,11 +10,13 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 from cryptography import x509
 
+from fedsem.api.connection import Connection
 from fedsem.demo.certificates import issue
 from fedsem_base.address import proxy_for
 from fedsem_base.errors import ConfigError, FederationError
@@ -32,6 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
         self.send_header("Content-Length", len(body := msgspec.msgpack.encode(Peers(()))))
         self.send_header("Location", "/elsewhere")
+        self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         self.wfile.write(body)
 
@@ -63,6 +66,7 @@ def serve(monkeypatch, tmp_path):
         def serve(secure=False, statuses=()):
             server = servers.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
             server.seen, server.statuses = [], list(statuses)
+            server.retry_after = ""
             if secure:
                 made = issue([x509.DNSName("localhost")])
                 (tmp_path / "ca.pem").write_bytes(made.authority)
@@ -240,3 +244,20 @@ def test_only_passing_failures_are_tried_again(serve):
         with pytest.raises(FederationError, match="404"):
             client.call_with_retry(PEERS, Peers(()), Peers, threading.Event())
     assert len(server.seen) == 4
+
+
+def test_a_node_and_a_researcher_wait_as_long_as_they_are_asked_to(serve, monkeypatch):
+    server, waits = serve(statuses=[503, 200, 429, 404]), []
+    server.retry_after, url = "7", f"http://127.0.0.1:{server.server_port}"
+    with contextlib.closing(CoordinatorClient(url, None)) as node:
+        assert node.call_with_retry(PEERS, Peers(()), Peers, SimpleNamespace(wait=waits.append)) == Peers(())
+
+    def sleep(seconds):
+        waits.append(seconds)
+        server.retry_after = ""
+
+    monkeypatch.setattr("fedsem.api.connection.time", SimpleNamespace(monotonic=time.monotonic, sleep=sleep))
+    monkeypatch.setattr("fedsem.api.connection.FIRST_PATIENCE", 60)
+    with contextlib.closing(Connection(url, "token", None, 60)) as researcher, pytest.raises(FederationError):
+        researcher.call("POST", "/v1/jobs", {})
+    assert waits == pytest.approx([7, 7], abs=2)

@@ -86,7 +86,7 @@ class _Dialler:
         with _repeating(_WATCH_SECONDS, self._greeter.refresh), _repeating(_SYNC_SECONDS, self._sync):
             while True:
                 self._serve_until_cut_off()
-                time.sleep(next(self._pauses))
+                time.sleep(max(next(self._pauses), self._attempts.coordinator.asked_pause))
 
     def _serve_until_cut_off(self) -> None:
         was_shut_out, self._got_through = not self._got_through, False
