@@ -23,7 +23,7 @@ from fedsem_sources.guessing import evident_codes, undeclared_code, with_guesses
 from fedsem_sources.intake import Intake
 from fedsem_sources.lookalikes import lookalikes
 from fedsem_sources.reader import Reader, plain_name, told_apart_by_case
-from fedsem_sources.redcap import refuse_repeated_records
+from fedsem_sources.redcap import find_records
 
 MissingCodes = Sequence[Code] | Mapping[str, Sequence[Code]]
 
@@ -126,7 +126,8 @@ def _pooled(reader: Reader, columns: Sequence[ColumnDeclaration], missing: Missi
             raise DataError("unknown-variable", message)
     _check_names(reader, used)
     table, _, suspects = with_guesses(reader, columns, lambda declared: (_table(reader, declared), None))
-    refuse_repeated_records(reader, columns, partial(_take, reader))
+    if records := find_records(reader, columns, partial(_take, reader)):
+        records.require_single(used)
     if reader.source and reader.source.guess_missing is False:
         for column in columns:
             if column.name in evident_codes(suspects):

@@ -18,7 +18,7 @@ from fedsem_sources.formats import read
 from fedsem_sources.guessing import evident_codes, find_suspects, undeclared_code, with_guesses
 from fedsem_sources.intake import Intake
 from fedsem_sources.reader import Reader
-from fedsem_sources.redcap import refuse_repeated_records
+from fedsem_sources.redcap import Records, find_records
 
 _HASHED_ROWS = 1 << 15
 
@@ -35,6 +35,8 @@ class Snapshot:
     _keys: pl.Series | DataError | None
     written_keys: pl.Series | None = None
     """The keys as the source spells them, if any is not in its normal form."""
+    records: Records | None = None
+    """Those of a REDCap export without a key, which each use of its columns must be held to."""
 
     @property
     def keys(self) -> pl.Series | None:
@@ -73,8 +75,8 @@ def _snapshot(reader: Reader, columns: Sequence[ColumnDeclaration], key: str | N
         intake = Intake(reader, declared, key, spool)
         return intake.run(), intake
 
-    if key is None:
-        refuse_repeated_records(reader, columns, lambda declared: take(declared)[0])
+    if records := find_records(reader, columns, lambda declared: take(declared)[0]) if key is None else None:
+        records.require_single([column.name for column in columns])
     undeclared = {}
     if reader.source and reader.source.guess_missing:
         table, intake, _ = with_guesses(reader, columns, take)
@@ -92,7 +94,7 @@ def _snapshot(reader: Reader, columns: Sequence[ColumnDeclaration], key: str | N
             not_numbers[column.name] = problems.get(column.name) or DataError("not-a-number", message, column.name)
     keys = next(iter(intake.not_keys.values()), intake.keys)
     version = _digest(table, intake.keys if intake.written_keys is None else intake.written_keys)
-    return Snapshot(table, version, problems, not_numbers, keys, intake.written_keys)
+    return Snapshot(table, version, problems, not_numbers, keys, intake.written_keys, records)
 
 
 def _digest(table: DataTable, keys: pl.Series | None) -> str:

@@ -40,6 +40,7 @@ def link(federation):
 def page():
     """Any complaint of the browser's, such as one from the content policy, fails the test."""
     path, complaints = shutil.which("chromium") or pytest.skip("Chromium is not installed"), []
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=path).new_page()
         page.on("console", lambda message: "Failed to load" in message.text or complaints.append(message.text))

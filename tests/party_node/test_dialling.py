@@ -19,7 +19,7 @@ OUTAGE = [LOST] * 10
 def pauses_after(monkeypatch):
     def run(answers):
         slept, attempts = [], Mock()
-        attempts.log.failure = None
+        attempts.log.failure, attempts.coordinator.asked_pause = None, 0
         attempts.datasets.current.return_value = Mock(), "digest"
         attempts.coordinator.call.side_effect = [*answers, RefusedError("bad-token", "The end.")]
         monkeypatch.setattr(service, "time", SimpleNamespace(sleep=slept.append))

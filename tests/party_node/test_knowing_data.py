@@ -135,6 +135,16 @@ def test_a_redcap_export_is_drafted_with_one_row_for_each_record(site):
     assert provide(site, "mood").table.values.tolist() == [[4], [2]]
 
 
+def test_offering_a_redcap_event_excuses_only_the_jobs_that_use_it(site):
+    site.file.write_text(REDCAP)
+    site.do("init", site.file, "--name", "data")
+    variables = {"mood": {}, "age": {}, "record_id": {}, "redcap_event_name": {"type": "text"}}
+    site.configure(source={"path": str(site.file), "settle_seconds": 0}, variables=variables)
+    assert len(provide(site, "age").table) == len(provide(site, "mood", "record_id").table) == 4
+    with pytest.raises(DataError, match="several rows of a record"):
+        provide(site, "mood")
+
+
 @pytest.mark.parametrize("stem", ["Sleep_DATA_2027-01-04_1015", "Sleep_January 4, 2027_10.15"])
 def test_an_exports_own_codes_are_drafted_and_slips_in_labels_are_shown(site, tmp_path, stem):
     rows = {"score": [*"12" * 10, "UNK", "ASKU"], "calm": [*["Yes", "No"] * 10, "-99", "-99"]}

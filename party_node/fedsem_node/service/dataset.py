@@ -58,6 +58,8 @@ class CachedDataset:
                 _require_number(loaded.snapshot, name, config)
             if name in labels and config.variables[name].type != "number":
                 _require_label(loaded.snapshot, name)
+        if records := loaded.snapshot.records:
+            records.require_single(needs.inputs)
         version = hmac.digest(self._salt, loaded.snapshot.version.encode(), "sha256")[:16].hex()
         return Dataset(loaded.snapshot.table, version, loaded.keys)
 

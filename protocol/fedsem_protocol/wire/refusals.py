@@ -76,6 +76,11 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
         "{node} does not offer {subject} as a group or cluster. Its custodian must declare it a category.",
     ),
     "unreadable-data": (DataError, f"{{node}} cannot read its data. {ASK_CUSTODIAN}"),
+    "repeated-records": (
+        DataError,
+        "{node} has a REDCap export with several rows for a record, which would count as several people. "
+        "Choose rows with `where` on redcap_event_name or redcap_repeat_instance, or ask its custodian to.",
+    ),
     "node-behind": (
         RefusedError,
         "{node} has lost track of some of what it released, so it releases nothing for now. "
