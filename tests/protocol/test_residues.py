@@ -34,7 +34,7 @@ def test_products_are_exact(seed, rows, is_extreme):
 
 
 @quick
-@given(st.lists(st.floats(-(2.0**148), 2.0**148), min_size=1, max_size=8))
+@given(st.lists(st.floats(-(2.0**130), 2.0**130), min_size=1, max_size=8))
 def test_floats_come_back(values):
     whole = np.rint(values)
     assert residues.to_floats(residues.of_floats(np.array(values), 3)) == pytest.approx(whole, rel=1e-15, abs=0)

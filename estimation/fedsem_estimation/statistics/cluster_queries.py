@@ -7,7 +7,8 @@ import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats
 from fedsem_estimation.statistics.cluster_precision import root_over
-from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery, Term, binary_size
+from fedsem_estimation.statistics.factors import Term
+from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery, binary_size
 from fedsem_estimation.statistics.precision import Moments, StratumPrecision
 from fedsem_estimation.statistics.queries import Answer, MomentDerivatives, TrialQuery
 from fedsem_estimation.statistics.subclusters import subcluster_chunks

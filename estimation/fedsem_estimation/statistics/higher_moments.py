@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from fedsem_estimation.arrays import Floats, Ints
-from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery, Term, binary_size
+from fedsem_estimation.arrays import Bools, Floats, Ints
+from fedsem_estimation.statistics.factors import ANY, NOTHING, Factor, Term, is_own, share_of_one
+from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery, binary_size
 from fedsem_estimation.statistics.ordinal.pair_queries import StageQuery
 from fedsem_estimation.statistics.precision import Moments, StratumPrecision
 from fedsem_estimation.statistics.queries import MomentDerivatives
-from fedsem_estimation.statistics.units import Units
+from fedsem_estimation.statistics.summary import UnivariateMoments
+from fedsem_estimation.statistics.units import Chunk, Units
 
 
 class FourthMoments(FeatureQuery, frozen=True, kw_only=True, tag="FourthMoments"):
@@ -28,10 +30,15 @@ class FourthMoments(FeatureQuery, frozen=True, kw_only=True, tag="FourthMoments"
         return 2**16
 
     def terms(self, units: Units) -> Iterator[list[Term]]:
-        left, right = np.triu_indices(self.variables + 1)
-        for chunk in units.chunks("all", CHUNK_ROWS):
-            entries = np.vstack([chunk.constant, units.deviations(chunk, np.zeros(units.width)).T])
-            yield [(entries[left].T, entries[right].T)]
+        return ([entry_products(units, chunk, np.arange(self.variables))] for chunk in units.chunks("all", CHUNK_ROWS))
+
+
+def entry_products(units: Units, chunk: Chunk, variables: Ints) -> Term:
+    """State the upper triangle of the products of (1, x). The 1 is kept with the first variable."""
+    sources = np.append(variables[0], variables)
+    values = units.deviations(chunk, np.zeros(units.width))[:, variables]
+    entries = np.hstack([share_of_one(units, chunk.constant, sources[:1]), values])[:, is_own(units, sources)]
+    return tuple(Factor(entries, sources, side[:, None]) for side in np.triu_indices(len(sources)))
 
 
 class _AboutPoint(FeatureQuery, frozen=True, kw_only=True):
@@ -42,6 +49,11 @@ class _AboutPoint(FeatureQuery, frozen=True, kw_only=True):
     @property
     def conditioning(self) -> float:
         return 1 / max(self.point.least_eigenvalue, 1e-16)
+
+    def excess(self, spread: UnivariateMoments) -> float:
+        """A model that fits badly may put a variance far too low, or a mean far off."""
+        ratio = spread.squares_about(self.point.mean) / spread.count.clip(1) / self.point.covariance.diagonal()
+        return float(ratio.max()) ** 2
 
     def _predicted(self, weights: StratumPrecision, deviations: Floats, stratum: Ints) -> Floats | None:
         return None if self.prediction is None else weights.apply(deviations @ self.prediction, stratum)
@@ -63,14 +75,21 @@ class ScoreProducts(_AboutPoint, frozen=True, kw_only=True, dict=True, tag="Scor
     def width(self) -> int:
         return len(self.directions.left) if self.combine is None else self.combine.shape[1]
 
+    @property
+    def conditioning(self) -> float:
+        """Products that are not combined are those of all the moments, which WLS inverts."""
+        return max(super().conditioning, 2**13 if self.combine is None else 1)
+
     @cached_property
     def sizes(self) -> Floats:
-        left, right, mean = (np.linalg.norm(part, axis=0) for part in self._whitened)
-        return binary_size(left * right + mean)
+        left, right, mean = self._sizes
+        return np.maximum(
+            left * right * self._has_product, mean * (self.directions.mean.any(axis=1) | ~self._has_product)
+        )
 
-    @property
+    @cached_property
     def mixing(self) -> Floats | None:
-        return self.combine
+        return None if self.combine is None or np.array_equal(self.combine, np.eye(self.width)) else self.combine
 
     @property
     def of_clusters(self) -> bool:
@@ -81,26 +100,61 @@ class ScoreProducts(_AboutPoint, frozen=True, kw_only=True, dict=True, tag="Scor
         return np.ones(self.width) if self.trace_only else None
 
     def terms(self, units: Units) -> Iterator[list[Term]]:
-        weights, (left, right, mean) = StratumPrecision(self.point, units.strata), self._whitened
-        length = np.linalg.norm(left, axis=0)
-        left, right, mean = left / np.where(length > 0, length, 1), right * length / self.sizes, mean / self.sizes
-        expected = np.tile((left * right).sum(axis=0), (len(units.strata.size), 1))
+        weights, whiten, (vectors, picks) = (
+            StratumPrecision(self.point, units.strata),
+            self.point.whitening[0],
+            self._sides,
+        )
+        sources, mean = self._sources(vectors), self.directions.mean / self.sizes[:, None]
+        # A constant is kept with its column's product, or else with the first variable.
+        linear = np.where(mean.any(axis=1), self._sources(mean), np.append(sources, 0)[picks[0, :, 0]].clip(0))
+        own, own_linear = is_own(units, sources), is_own(units, linear)
+        vectors, mean = whiten @ vectors[own].T, whiten @ mean[own_linear].T
+        expected = self._expected(weights)[:, own_linear]
+        for chunk in units.chunks("all", CHUNK_ROWS):
+            deviations = units.deviations(chunk, np.zeros(units.width))
+            deviations -= share_of_one(units, chunk.constant, np.arange(units.width)) * self.point.mean
+            u = weights.apply(deviations, chunk.stratum)
+            along = (vectors.T @ u.T).T
+            terms: list[Term] = [tuple(Factor(along, sources, side) for side in picks)]
+            if (given := self._predicted(weights, deviations, chunk.stratum)) is not None:
+                along, u = given @ vectors, u - given
+                terms.append((Factor(-along, sources, picks[0]), Factor(along, sources, picks[1])))
+            constant = expected[chunk.stratum] * share_of_one(units, chunk.constant, linear[own_linear])
+            yield [*terms, (Factor.in_order(u @ mean - constant, linear),)]
+
+    def _expected(self, weights: StratumPrecision) -> Floats:
+        """Return what is taken from the products in each stratum, in units of `sizes`."""
+        left, right = (self.point.whitening[0] @ side.T for side in (self.directions.left, self.directions.right))
+        expected = np.tile((left * right).sum(axis=0), (len(weights.strata.size), 1))
         for gaps in weights.gaps:
             expected[gaps.strata] -= ((gaps.basis @ left) * (gaps.basis @ right)).sum(axis=1)
-        if self.centre is not None:
-            expected += self.centre / self.sizes
-        for chunk in units.chunks("all", CHUNK_ROWS):
-            deviations = units.deviations(chunk, self.point.mean)
-            u, constant = weights.apply(deviations, chunk.stratum), expected[chunk.stratum] * chunk.constant[:, None]
-            if (given := self._predicted(weights, deviations, chunk.stratum)) is None:
-                yield [(u @ left, u @ right), (u @ mean - constant,)]
-            else:
-                yield [(u @ left, u @ right), (given @ -left, given @ right), ((u - given) @ mean - constant,)]
+        return (expected if self.centre is None else expected + self.centre) / self.sizes
 
     @cached_property
-    def _whitened(self) -> list[Floats]:
+    def _has_product(self) -> Bools:
+        return np.logical_and(self.directions.left.any(axis=1), self.directions.right.any(axis=1))
+
+    @cached_property
+    def _sizes(self) -> list[Floats]:
         parts = (self.directions.left, self.directions.right, self.directions.mean)
-        return [self.point.whitening[0] @ part.T for part in parts]
+        return [binary_size(np.linalg.norm(self.point.whitening[0] @ part.T, axis=0)) for part in parts]
+
+    @cached_property
+    def _sides(self) -> tuple[Floats, Ints]:
+        """Many directions have a side in common. Return the distinct sides, and each direction's left and right."""
+        size, has_product = self._sizes[0][:, None], self._has_product
+        sides = np.stack([self.directions.left / size, self.directions.right * size / self.sizes[:, None]])
+        vectors, places = np.unique(np.vstack(sides[:, has_product]), axis=0, return_inverse=True)
+        picks = np.full((2, len(size), 1), NOTHING)
+        picks[:, has_product, 0] = places.reshape(2, -1)
+        return vectors, picks
+
+    def _sources(self, vectors: Floats) -> Ints:
+        """A vector along one variable reads no other, if the point has that one uncorrelated, as a baseline does."""
+        is_apart = (np.count_nonzero(self.point.covariance, axis=0) == 1) & (self.prediction is None)
+        first = (vectors != 0).argmax(axis=1)
+        return np.where((np.count_nonzero(vectors, axis=1) == 1) & is_apart[first], first, ANY)
 
 
 class Kurtosis(_AboutPoint, frozen=True, kw_only=True, tag="Kurtosis"):
@@ -121,10 +175,11 @@ class Kurtosis(_AboutPoint, frozen=True, kw_only=True, tag="Kurtosis"):
         for chunk in units.chunks("all", CHUNK_ROWS):
             deviations = units.deviations(chunk, self.point.mean) * np.isin(np.arange(units.width), self.variables)
             u = weights.apply(deviations, chunk.stratum)
-            if (given := self._predicted(weights, deviations, chunk.stratum)) is None:
-                yield [(u[:, None], u[:, None])]
-            else:
-                yield [(np.stack([u, given, u], axis=1), np.stack([u, given, given], axis=1))]
+            if (given := self._predicted(weights, deviations, chunk.stratum)) is not None:
+                u = np.hstack([u, given])
+            picks = np.arange(u.shape[1]).reshape(-1, units.width)
+            sides = (picks[side[: self.width]] for side in ([0, 1, 0], [0, 1, 1]))
+            yield [tuple(Factor(u, np.full(picks.size, ANY), side) for side in sides)]
 
 
 HigherQuery = FourthMoments | ScoreProducts | Kurtosis | StageQuery

@@ -5,24 +5,18 @@ factor alone, so the same statement serves a whole table and rows that are split
 """
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
 from typing import ClassVar
 
 import numpy as np
 from msgspec import Struct
 
 from fedsem_estimation.arrays import Floats
+from fedsem_estimation.statistics.factors import Term, multiplied
 from fedsem_estimation.statistics.queries import Answer
+from fedsem_estimation.statistics.summary import UnivariateMoments
 from fedsem_estimation.statistics.units import Units
 
 CHUNK_ROWS = 1024
-
-Term = tuple[Floats, ...]
-"""A holder's shares of some factors, which are multiplied entry by entry.
-
-Each is units by columns, or broadcasts to that. If they have a third axis, their product is summed over it.
-Split rows are rounded to about 1e-8, so a factor should be of order one, with any unit put in `sizes`.
-"""
 
 
 class FeatureQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -45,12 +39,16 @@ class FeatureQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     @property
     def degree(self) -> int:
-        """The most factors that a term has."""
+        """The most factors that a term has, not counting integers."""
         return 2
 
     @property
     def conditioning(self) -> float:
         """How nearly collinear the features may be, as a condition number. Split rows are rounded finer for it."""
+        return 1
+
+    def excess(self, spread: UnivariateMoments) -> float:
+        """How many times larger than usual the squares of the terms may be, given the group's means and variances."""
         return 1
 
     @property
@@ -121,12 +119,6 @@ class FeatureQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
             if len(products):
                 products += features.T @ features
         return Answer(sums, products)
-
-
-def multiplied(terms: Iterable[Term]) -> Floats:
-    """Multiply out and add up terms whose factors are whole."""
-    products = (reduce(np.multiply, factors) for factors in terms)
-    return reduce(np.add, (product.sum(axis=2) if product.ndim == 3 else product for product in products))
 
 
 def add_by_cluster(totals: Floats, units: Units, chunks: Iterable[Floats]) -> None:

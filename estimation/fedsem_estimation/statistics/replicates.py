@@ -11,7 +11,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats
-from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery, Term
+from fedsem_estimation.statistics.factors import Term
+from fedsem_estimation.statistics.higher_moments import entry_products
+from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery
 from fedsem_estimation.statistics.needs import Resampling
 from fedsem_estimation.statistics.patterns import Bits
 from fedsem_estimation.statistics.queries import Answer
@@ -51,10 +53,9 @@ class Replicates(FeatureQuery, frozen=True, kw_only=True, tag="Replicates"):
         return declared is not None and self.seed == declared.seed and 0 <= self.first <= declared.draws - self.draws
 
     def terms(self, units: Units) -> Iterator[list[Term]]:
-        units, (left, right) = units.only(self.observed, 1), np.triu_indices(int(self.observed.sum()) + 1)
+        units = units.only(self.observed, 1)
         for chunk in units.chunks("all", CHUNK_ROWS):
-            entries = np.vstack([chunk.constant, units.deviations(chunk, np.zeros(units.width)).T[self.observed]])
-            factors: Term = (entries[left].T, entries[right].T)
+            factors = entry_products(units, chunk, np.flatnonzero(self.observed))
             if self.mean_weight is not None:
                 assert units.weight is not None
                 factors = (units.weight[chunk.place, None] / self.mean_weight, *factors)

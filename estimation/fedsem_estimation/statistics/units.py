@@ -51,6 +51,8 @@ class Units:
     """For the bootstrap: rows by bytes, from which their multiplicities follow. A cluster's rows have the same."""
     subclusters: Floats | None = None
     """With `Strata.composition`: this holder's share of each subcluster's means, over all the variables."""
+    leads: Bools | None = None
+    """For each variable, whether this holder is its first. If given, a `Factor` has only the holder's own columns."""
 
     @property
     def width(self) -> int:
@@ -94,7 +96,7 @@ class Units:
         one = Strata(strata.observed[chosen], strata.size[chosen], strata.count[chosen])
         weight = None if self.weight is None else self.weight[start:stop]
         tokens = None if self.tokens is None else self.tokens[start:stop]
-        return Units(one, self.held, read, self.constant[start:stop], weight=weight, tokens=tokens)
+        return Units(one, self.held, read, self.constant[start:stop], weight=weight, tokens=tokens, leads=self.leads)
 
     @cached_property
     def weighted(self) -> "Units":

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedsem_estimation.arrays import Floats
+from fedsem_estimation.statistics.factors import Factor, Term
 from fedsem_estimation.statistics.higher_moments import HigherQuery
-from fedsem_estimation.statistics.higher_query import FeatureQuery, Term
+from fedsem_estimation.statistics.higher_query import FeatureQuery
 from fedsem_estimation.statistics.queries import Answer, GramQuery
+from fedsem_estimation.statistics.summary import UnivariateMoments
 from fedsem_estimation.statistics.units import Units
 
 
@@ -28,6 +30,9 @@ class Weighted(FeatureQuery, frozen=True, kw_only=True, tag="Weighted"):
     @property
     def conditioning(self) -> float:
         return self.query.conditioning
+
+    def excess(self, spread: UnivariateMoments) -> float:
+        return self.query.excess(spread)
 
     @property
     def sizes(self) -> Floats | None:
@@ -53,9 +58,9 @@ class Weighted(FeatureQuery, frozen=True, kw_only=True, tag="Weighted"):
         assert units.weight is not None
         factor, done = (units.weight / self.mean_weight) ** self.query.weight_power, 0
         for terms in self.query.terms(units):
-            own = factor[done : done + len(terms[0][0])]
+            own = factor[done : done + len(Factor.of(terms[0][0]).values), None]
             done += len(own)
-            yield [(own.reshape(-1, *[1] * (term[0].ndim - 1)), *term) for term in terms]
+            yield [(own, *term) for term in terms]
 
     def features(self, units: Units) -> Iterator[Floats]:
         assert units.weight is not None

@@ -10,12 +10,13 @@ from itertools import product
 
 import numpy as np
 
-from fedsem_estimation.arrays import Ints
+from fedsem_estimation.arrays import Bools, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.multiplier import Supports, in_rows_of
 from fedsem_protocol.aggregation.packing import Packing, cheapest_packing
 from fedsem_protocol.aggregation.residues import PRIMES, Residues
+from fedsem_protocol.aggregation.shared_columns import SharedColumns, product_holders
 from fedsem_protocol.crypto.bfv import MOST_SUMMED, SLOTS, PeerKey, SecretKey, Sum
 from fedsem_protocol.crypto.keys import Stream, fresh_secret
 from fedsem_protocol.wire.conversation import Role, SwapTurns, converse
@@ -52,13 +53,23 @@ class DirectMultiplier:
     keys: PairKeys
     swap: SwapTurns
 
-    def products(self, left: Residues, right: Residues) -> Residues:
-        flat = left.reshape(len(left), -1), right.reshape(len(left), -1)
-        roles = {
-            peer: (self._encrypt_entries if self._goes_first(peer) else self._answer_entries)(peer, *flat)
-            for peer in self._peers
-        }
-        return residues.reduced(sum(converse(self.swap, roles).values(), residues.multiply(*flat))).reshape(left.shape)
+    def products(self, columns: SharedColumns, left: Ints, right: Ints) -> Residues:
+        holders, shares = product_holders(columns.holders, left, right), columns.dense().mT
+        is_used = holders.any(axis=0)
+        entries = residues.zeros(len(shares), *left.shape, columns.rows)
+        entries[:, is_used] = self._entrywise(shares[:, left[is_used]], shares[:, right[is_used]], holders[:, is_used])
+        return residues.total(entries[:, holders[columns.place].any(axis=1)], 2)
+
+    def _entrywise(self, left: Residues, right: Residues, holders: Bools) -> Residues:
+        """Multiply columns row by row. Each pair of holders works only on those in which both have a part."""
+        has, roles = dict(zip(self.sharers, holders, strict=True)), {}
+        for peer in self._peers:
+            flat = (each[:, has[self.node] & has[peer]].reshape(len(left), -1) for each in (left, right))
+            roles[peer] = (self._encrypt_entries if self._goes_first(peer) else self._answer_entries)(peer, *flat)
+        shares = residues.multiply(left, right)
+        for peer, share in converse(self.swap, roles).items():
+            shares[:, has[self.node] & has[peer]] += share.reshape(len(left), -1, left.shape[2])
+        return residues.reduced(shares)
 
     def gram(self, blocks: Iterable[Residues], primes: int, width: int, supports: Supports) -> Residues:
         gram, own = residues.zeros(primes, width, width), supports[self.node]

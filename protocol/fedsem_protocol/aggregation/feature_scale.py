@@ -18,13 +18,15 @@ from fedsem_protocol.aggregation.fixed_point import bad_sum
 from fedsem_protocol.aggregation.residues import PRIME_BITS, PRIMES, Residues
 from fedsem_protocol.crypto.keys import Stream, fresh_secret
 
-_FEWEST_BITS, _FEWEST_GRAM_BITS, _MOST_BITS = 26, 30, 38
-"""A value is rounded to this many fraction bits. Second moments need the most, since they are inverted."""
-_MIXING_BITS = 10
-"""The mixing keeps this many bits more than the factors, since its rounding does not average out over rows."""
+_PRECISION = 28
+"""Rounding leaves an error of about 2 to minus this in a mean over rows. Collinear features get more."""
+_FEWEST_BITS, _MOST_BITS = 20, 38
+"""A value is rounded to this many fraction bits. With fewer, the rounding would add too much to its square."""
+_MIXING_BITS = 8
+"""The mixing keeps this many bits beyond the precision, since its columns may nearly cancel."""
 _USUAL_CONDITIONING = 256
-_GUARD_BITS = 16
-"""These leave room for factors above order one, and let a sum that has gone wrong be told from a right one."""
+_GUARD_BITS, _CHECK_BITS = 14, 4
+"""The guard leaves room for factors above order one. Its top bits let a sum that has gone wrong be told apart."""
 _DITHER_BITS = 46
 _LEAST_DITHERED = 2.0**-14
 """A term is dithered as if each row had added at least this much to it."""
@@ -41,6 +43,8 @@ class FeatureScale:
     """Whether a variable is itself a product across nodes, which doubles every factor's fraction bits."""
     slack_bits: int = 0
     """The features' squares may average 2 to this power."""
+    fewest_rows: int = 1
+    """At least this many of the group's rows have each variable, and their rounding errors average out."""
 
     @cached_property
     def primes(self) -> int:
@@ -76,7 +80,10 @@ class FeatureScale:
         return np.ldexp(self._unit(self.query.shape[1]), -self.term_bits)
 
     def term(self, sums: Residues, products: Residues) -> Residues:
-        return np.concatenate([sums, products[:, self._upper[0], self._upper[1]]], axis=1)
+        return np.concatenate([sums, self.upper(products)], axis=1)
+
+    def upper(self, products: Residues) -> Residues:
+        return products[:, self._upper[0], self._upper[1]]
 
     def whole(self, answer: Answer) -> Residues:
         """Make a holder's term from the answer over its unsplit units.
@@ -96,7 +103,7 @@ class FeatureScale:
 
     def read(self, total: Residues) -> Answer:
         values, (length, order) = residues.to_floats(total), self.query.shape
-        if np.abs(values).max(initial=0) > 2.0 ** (self.primes * PRIME_BITS - _GUARD_BITS // 4):
+        if np.abs(values).max(initial=0) > 2.0 ** (self.primes * PRIME_BITS - _CHECK_BITS):
             raise bad_sum()
         values *= self._steps
         products = np.zeros((order, order))
@@ -108,11 +115,13 @@ class FeatureScale:
         return self.query.degree * (1 + self.has_products)
 
     @cached_property
+    def _precision(self) -> int:
+        return _PRECISION + bits_above(self.query.conditioning / _USUAL_CONDITIONING)
+
+    @property
     def _fewest_bits(self) -> int:
-        collinear = int(np.log2(binary_size(np.array(self.query.conditioning / _USUAL_CONDITIONING))))
-        return min(
-            max(_FEWEST_BITS + collinear, _FEWEST_BITS if self.query.degree > 1 else _FEWEST_GRAM_BITS), _MOST_BITS
-        )
+        averaged = min(max(self.fewest_rows, 1).bit_length() // 2, _PRECISION - _FEWEST_BITS)
+        return min(self._precision - averaged, _MOST_BITS)
 
     @cached_property
     def _headroom(self) -> int:
@@ -135,7 +144,7 @@ class FeatureScale:
             return None, sizes
         matrix = np.diag(sizes) if query.mixing is None else sizes[:, None] * query.mixing
         largest = np.abs(matrix).max(axis=0 if query.signs is None else None, initial=0)
-        unit = np.ldexp(np.ones(query.width), np.frexp(largest)[1] - self._fewest_bits - _MIXING_BITS)
+        unit = np.ldexp(np.ones(query.width), np.frexp(largest)[1] - min(self._precision, _MOST_BITS) - _MIXING_BITS)
         whole = np.rint(matrix / unit).astype(np.int64)
         common = int(np.bitwise_or.reduce(whole, axis=None)) or 1
         return whole // (common & -common), unit * (common & -common)
@@ -151,3 +160,8 @@ class FeatureScale:
         if self.query.signs is not None:
             return of_sums**2
         return np.concatenate([of_sums, np.outer(of_features, of_features)[self._upper]])
+
+
+def bits_above(ratio: float) -> int:
+    """Return about how many bits a ratio lies above 1."""
+    return max(int(np.log2(binary_size(np.array(ratio)))), 0)

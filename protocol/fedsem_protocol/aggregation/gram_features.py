@@ -6,13 +6,14 @@ from typing import cast
 import numpy as np
 
 from fedsem_estimation.arrays import Floats
-from fedsem_estimation.statistics.higher_query import FeatureQuery, Term, binary_size
+from fedsem_estimation.statistics.factors import ANY, Factor, Term, is_own
+from fedsem_estimation.statistics.higher_query import FeatureQuery
 from fedsem_estimation.statistics.queries import MAX_SQUARES, Answer, TrialQuery
 from fedsem_estimation.statistics.source import LinearQuery, Query
 from fedsem_estimation.statistics.summaries import Summaries
 from fedsem_estimation.statistics.summary import UnivariateMoments
 from fedsem_estimation.statistics.units import Units
-from fedsem_protocol.aggregation.feature_scale import FeatureScale
+from fedsem_protocol.aggregation.feature_scale import FeatureScale, bits_above
 from fedsem_protocol.aggregation.fixed_point import GramScale
 from fedsem_protocol.aggregation.summary_scale import SummaryScale
 from fedsem_protocol.wire.messages import Scaling
@@ -26,8 +27,6 @@ class GramFeatures(FeatureQuery, frozen=True, kw_only=True):
 
     query: LinearQuery
     column_sizes: Floats
-    is_dense: bool
-    """Whether the terms have all of Z's columns, or only those of the holder's support."""
 
     @property
     def width(self) -> int:
@@ -36,6 +35,11 @@ class GramFeatures(FeatureQuery, frozen=True, kw_only=True):
     @property
     def degree(self) -> int:
         return 1
+
+    @property
+    def conditioning(self) -> float:
+        """Second moments are inverted, so they need finer rounding than other features."""
+        return 2**14
 
     @property
     def sizes(self) -> Floats:
@@ -47,12 +51,13 @@ class GramFeatures(FeatureQuery, frozen=True, kw_only=True):
 
     def terms(self, units: Units) -> Iterator[list[Term]]:
         support = self.query.support(units.held, self.width)
+        is_by_variable = not len(self.query.support(units.held[:0], self.width))
+        sources = np.arange(self.width) if is_by_variable else np.full(self.width, ANY)
+        own = np.flatnonzero(is_own(units, sources))
         for share in self.query.shares(self.query.select(units)):
-            columns = own = share / self.column_sizes[support]
-            if self.is_dense:
-                columns = np.zeros((len(share), self.width))
-                columns[:, support] = own
-            yield [(columns,)]
+            columns = np.zeros((len(share), len(own)))
+            columns[:, np.searchsorted(own, support)] = share / self.column_sizes[support]
+            yield [(Factor.in_order(columns, sources),)]
 
     def evaluate(self, units: Units, clusters: Units | None = None) -> Answer:
         return self.query.evaluate(units)
@@ -66,16 +71,17 @@ def scales_of(
     in_words = not split or (roster.linking == "assisted" and not has_products)
 
     def scale(query: Query) -> GramScale | FeatureScale:
-        if isinstance(query, FeatureQuery):
-            return FeatureScale(query, scaling.rows, has_products)
         spread = scaling.spreads[query.group]
+        fewest = int(spread.count.min())
+        if isinstance(query, FeatureQuery):
+            return FeatureScale(query, scaling.rows, has_products, bits_above(query.excess(spread)), fewest)
         slack = _slack_bits(query, spread)
         if in_words and not slack:
             return GramScale(query, spread)
         bounds = query.bounds(spread)
         sizes = np.sqrt(np.ldexp(np.where(bounds > 1e-200, bounds, 1) / scaling.rows, -slack))
-        features = GramFeatures(group=query.group, query=query, column_sizes=sizes, is_dense=has_products)
-        return FeatureScale(features, scaling.rows, has_products, slack)
+        features = GramFeatures(group=query.group, query=query, column_sizes=sizes)
+        return FeatureScale(features, scaling.rows, has_products, slack, fewest)
 
     return [
         SummaryScale(query, [cast(FeatureScale, scale(part)) for part in query.parts])
@@ -100,4 +106,4 @@ def _slack_bits(query: LinearQuery, spread: UnivariateMoments) -> int:
     if not isinstance(query, TrialQuery):
         return 0
     slack = min(query.squares(spread), MAX_SQUARES) / max(spread.count.sum(), 1)
-    return int(np.log2(binary_size(np.array(slack)))) if slack > _MOST_SLACK else 0
+    return bits_above(slack) if slack > _MOST_SLACK else 0

@@ -1,4 +1,4 @@
-"""Whole numbers too long for a word, as their residues modulo the first few of some 50-bit primes.
+"""Whole numbers too long for a word, as their residues modulo the first few of some 44-bit primes.
 
 An array has one entry of its first axis for each prime. Every function returns residues from 0 to the prime less 1,
 since any other form would show how a value came about.
@@ -6,6 +6,7 @@ since any other form would show how a value came about.
 
 import math
 from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -15,13 +16,17 @@ from fedsem_protocol.crypto.keys import Stream
 
 Residues = Ints
 
-PRIME_BITS = 50
-PRIMES = tuple(2**PRIME_BITS - step * 2**14 + 1 for step in (1, 13, 67, 91, 99, 132, 174, 184, 186, 189, 204, 228))
+PRIME_BITS = 44
+_STEPS = (1, 37, 81, 111, 130, 135, 159, 162, 166, 196, 205, 207, 231, 232)
+PRIMES = tuple(2**PRIME_BITS - step * 2**14 + 1 for step in _STEPS)
 """Each is 1 modulo 2¹⁴, so that BFV can pack 8,192 of its residues into one ciphertext."""
 
 _PRIMES = np.array(PRIMES)
-_LEFT_BITS, _RIGHT_BITS, _INNER = 25, 17, 2**11
-"""A sum of this many products of pieces of these lengths is exact in floating point."""
+_HALF_BITS, _INNER = PRIME_BITS // 2, 2 ** (53 - PRIME_BITS)
+"""A sum of this many products of two halves of residues is exact in floating point."""
+_LONGEST_SUM = 2**17
+"""A word holds a few sums of this many residues, or of as many products of their halves."""
+_CACHED_VALUES = 2**15
 
 
 def zeros(primes: int, *shape: int) -> Residues:
@@ -78,12 +83,29 @@ def noise(stream: Stream, bits: Ints, primes: int) -> Residues:
 
 
 def multiply(left: Residues, right: Residues) -> Residues:
-    """Floating point gives the quotient nearly, so the remainder is small and its low 64 bits are all of it."""
-    quotient = np.multiply(left, right, dtype=float)
-    quotient /= (primes := _primes(quotient))
-    multiple = quotient.astype(np.int64)
-    multiple *= primes
-    return reduced(np.subtract(left * right, multiple, out=multiple))
+    rough = np.multiply(left, right, dtype=float)
+    return reduced(_nearly_reduced(left * right, rough, _primes(rough)))
+
+
+def paired(*terms: tuple[Residues, Ints, Residues, Ints]) -> Residues:
+    """Add up products of columns. Each term has two arrays of primes by columns by rows, each followed by its picks.
+
+    Column c of the result has the product of the columns that picks [c, d] name, for every d. A negative pick is 0.
+    """
+    (primes, _, rows), (count, depth) = terms[0][0].shape, terms[0][1].shape
+    sums = zeros(primes, count, rows)
+    for left, left_picks, right, right_picks in terms:
+        is_idle = (left_picks < 0) | (right_picks < 0)
+        wanted = np.flatnonzero(~is_idle.all(axis=1))
+        for place in slices(len(wanted), max(_CACHED_VALUES // (depth * rows), 1)):
+            some = wanted[place]
+            for index, prime in enumerate(PRIMES[:primes]):
+                one, other = left[index][left_picks[some]], right[index][right_picks[some]]
+                one[is_idle[some]] = 0
+                low = np.einsum("cdr,cdr->cr", one, other)
+                rough = np.einsum("cdr,cdr->cr", one.astype(float), other.astype(float))
+                sums[index, some] += _nearly_reduced(low, rough, prime)
+    return reduced(sums)
 
 
 def shifted(values: Residues, bits: int) -> Residues:
@@ -95,32 +117,51 @@ def halved(values: Ints) -> Residues:
 
 
 def total(values: Residues, axis: int) -> Residues:
-    high, low = (values >> _LEFT_BITS).sum(axis), (values & 2**_LEFT_BITS - 1).sum(axis)
-    return reduced(shifted(reduced(high), _LEFT_BITS) + low)
+    parts = np.split(values, range(_LONGEST_SUM, values.shape[axis], _LONGEST_SUM), axis)
+    return reduced(np.sum([reduced(part.sum(axis)) for part in parts], axis=0))
 
 
-def matmul(left: Residues, right: Residues | Ints) -> Residues:
-    """Multiply matrices exactly through floating-point BLAS. `right` may be one matrix of numbers below 2⁵⁰."""
-    product = zeros(len(left), left.shape[1], right.shape[-1])
-    right_bits, primes = int(np.abs(right).max(initial=1)).bit_length(), _primes(product)
-    for inner in slices(left.shape[2], _INNER):
-        low, rough = product, product.astype(float)
-        rights = _pieces(right[..., inner, :], _RIGHT_BITS, right_bits)
-        for left_shift, left_piece in _pieces(left[..., inner], _LEFT_BITS, PRIME_BITS):
-            for right_shift, right_piece in rights:
-                piece = left_piece @ right_piece
-                low += piece.astype(np.int64) << left_shift + right_shift
-                piece *= 2.0 ** (left_shift + right_shift)
-                rough += piece
-        product = reduced(low - (rough / primes).astype(np.int64) * primes)
-    return product
+def matmul(left: Residues, right: Residues | Ints, onto: Residues | None = None) -> Residues:
+    """Multiply matrices exactly, and add the product `onto` another. `right` may be one matrix of whole numbers."""
+    right = of_integers(right, len(left)) if right.ndim == 2 else right
+    return _product(left, right, zeros(len(left), left.shape[1], right.shape[2]) if onto is None else onto)
 
 
-def _pieces(values: Ints, step: int, bits: int) -> list[tuple[int, Floats]]:
-    """Cut numbers into digits, each with its shift. The highest keeps the sign."""
-    *lower, highest = range(0, bits, step)
-    digits = [(shift, values >> shift & 2**step - 1) for shift in lower] + [(highest, values >> highest)]
-    return [(shift, digit.astype(float)) for shift, digit in digits]
+def gram(rows: Residues, onto: Residues | None = None) -> Residues:
+    """This is `matmul` of a matrix's transpose and itself, in half the time."""
+    return _product(rows.mT, None, zeros(len(rows), rows.shape[2], rows.shape[2]) if onto is None else onto)
+
+
+def _product(left: Residues, right: Residues | None, sums: Residues) -> Residues:
+    """Karatsuba's three products of the residues' halves go through floating-point BLAS. This overwrites `sums`."""
+    for (index, prime), run in product(enumerate(PRIMES[: len(left)]), slices(left.shape[2], _LONGEST_SUM)):
+        low, high, middle = parts = np.zeros((3, *sums.shape[1:]), np.int64)
+        for inner in slices(run.stop, _INNER, run.start):
+            lefts = _halves(left[index, :, inner])
+            rights = [each.T for each in lefts] if right is None else _halves(right[index, inner])
+            for part, one, other in zip(parts, lefts, rights, strict=True):
+                part += (one @ other).astype(np.int64)
+        np.subtract(low + high, middle, out=middle)
+        rough = (high * 2.0**_HALF_BITS + middle) * 2.0**_HALF_BITS + low
+        sums[index] += _nearly_reduced((((high << _HALF_BITS) + middle) << _HALF_BITS) + low, rough, prime)
+    return reduced(sums)
+
+
+def _halves(values: Ints) -> list[Floats]:
+    """Return the low halves, the high ones, and their differences."""
+    low, high = (values & 2**_HALF_BITS - 1).astype(float), (values >> _HALF_BITS).astype(float)
+    return [low, high, high - low]
+
+
+def _nearly_reduced(low: Ints, rough: Floats, primes: Ints | int) -> Ints:
+    """Take a number's low 64 bits and its value in floating point, and overwrite both.
+
+    That gives the quotient nearly, so the remainder is small and its low 64 bits are all of it.
+    """
+    rough *= 1 / primes
+    multiple = rough.astype(np.int64)
+    multiple *= primes
+    return np.subtract(low, multiple, out=low)
 
 
 def _primes(values: Ints | Floats) -> Residues:

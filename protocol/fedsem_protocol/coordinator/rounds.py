@@ -6,7 +6,7 @@ from functools import reduce
 from typing import TypeVar
 
 from fedsem_protocol.aggregation import secure_sum
-from fedsem_protocol.aggregation.assisted import Assistant
+from fedsem_protocol.aggregation.assistant import Assistant
 from fedsem_protocol.coordinator.progress import Progress
 from fedsem_protocol.crypto.identity import COORDINATOR, Identity
 from fedsem_protocol.crypto.keys import Keyring, exchange_key

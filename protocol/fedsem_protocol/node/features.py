@@ -1,14 +1,16 @@
 """A node's term of a feature query's answer, over its whole units and its shares of split ones."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from fedsem_estimation.arrays import Ints
 from fedsem_estimation.statistics.chunks import slices
-from fedsem_estimation.statistics.higher_query import add_by_cluster, multiplied
+from fedsem_estimation.statistics.factors import NOTHING, multiplied
+from fedsem_estimation.statistics.higher_query import add_by_cluster
 from fedsem_estimation.statistics.layout import StratumLayout
 from fedsem_estimation.statistics.queries import Answer
 from fedsem_estimation.statistics.replicates import Replicates
@@ -17,9 +19,9 @@ from fedsem_estimation.statistics.rows.people import People
 from fedsem_estimation.statistics.units import Units
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.feature_scale import FeatureScale
-from fedsem_protocol.aggregation.gram_features import GramFeatures
-from fedsem_protocol.aggregation.multiplier import Multiplier, Supports
+from fedsem_protocol.aggregation.multiplier import Multiplier, multiply_out
 from fedsem_protocol.aggregation.residues import Residues
+from fedsem_protocol.aggregation.shared_columns import SharedColumns
 from fedsem_protocol.node.shared_terms import SharedTerms
 from fedsem_protocol.node.split_products import CrossTerm
 
@@ -46,9 +48,9 @@ class FeatureTerm:
         """`report` is told the share of a split segment's rows that have been read."""
         self._report = report
         self._node, self._scale, self._query = node, scale, scale.query
-        length, order = scale.query.shape
-        self._whole = Answer(np.zeros(length), np.zeros((order, order)))
-        self._sums, self._products = residues.zeros(scale.primes, length), residues.zeros(scale.primes, order, order)
+        self._whole: Answer | None = None
+        self._shares = residues.zeros(*scale.size)
+        self._sums, self._products = np.split(self._shares, [scale.query.shape[0]], axis=1)
 
     def of(self, parts: Sequence[Holding], clusters: Sequence[Holding] = ()) -> Residues:
         """Work through the segments of the query's `levels_of`, and return the term for the secure sum."""
@@ -61,7 +63,7 @@ class FeatureTerm:
                     self._add_split(part, self._columns(part))
                 elif part.units is not None and len(part.units.held):
                     self._add_whole(query.evaluate(part.units))
-        return residues.reduced(self._scale.whole(self._whole) + self._scale.term(self._sums, self._products))
+        return residues.reduced(self._shares + self._scale.whole(self._whole) if self._whole else self._shares)
 
     def _by_cluster(self, people: Sequence[Holding], clusters: Sequence[Holding]) -> None:
         """Add up each cluster's columns: whole rows' in floating point, and split rows' as shares."""
@@ -83,71 +85,74 @@ class FeatureTerm:
                 self._add_whole(query.total([query.mixed(whole[numbers])]))
                 continue
             if part.units is not None:
-                own = SharedTerms(scale, part.multiplier).columns(query.cluster_terms, part.units)
+                own = self._shared(part).columns(query.cluster_terms, part.units)
                 _add_shares(shared, part.units, own)
             blocks = (
                 shared[:, some] + residues.of_floats(np.ldexp(whole[some], scale.term_bits), scale.primes)
                 for some in (numbers[place] for place in slices(len(numbers)))
             )
-            self._add_split(part, map(residues.reduced, blocks))
+            place = _place(self._node, part)
+            columns = (SharedColumns.everyones(residues.reduced(each.mT), len(part.sharers), place) for each in blocks)
+            self._add_split(part, columns)
 
-    def _columns(self, part: Holding) -> Iterator[Residues]:
+    def _shared(self, part: Holding) -> SharedTerms:
         assert part.multiplier
+        return SharedTerms(self._scale, part.multiplier, list(part.sharers.values()), _place(self._node, part))
+
+    def _columns(self, part: Holding) -> Iterator[SharedColumns]:
         if part.units is not None:
             done = 0
-            for block in SharedTerms(self._scale, part.multiplier).columns(self._query.terms, part.units, part.crossed):
+            for block in self._shared(part).columns(self._query.terms, part.units, part.crossed):
                 self._report(done / len(part.units.constant))
-                done += block.shape[1]
+                done += block.rows
                 yield block
 
     def _add_whole(self, answer: Answer) -> None:
-        self._whole = Answer(self._whole.sums + answer.sums, self._whole.products + answer.products)
+        before = self._whole or Answer(np.zeros(1), np.zeros(1))
+        self._whole = Answer(before.sums + answer.sums, before.products + answer.products)
 
-    def _add_split(self, part: Holding, columns: Iterable[Residues]) -> None:
-        multiplier = part.multiplier
-        assert multiplier
-        query, primes, mixing = self._query, self._scale.primes, self._scale.mixing
-        features = columns if mixing is None else (residues.matmul(block, mixing) for block in columns)
-        supports: Supports = dict.fromkeys(part.sharers, np.arange(query.width))
-        if isinstance(query, GramFeatures) and not query.is_dense:
-            supports = {node: query.query.support(held, query.width) for node, held in part.sharers.items()}
+    def _add_split(self, part: Holding, columns: Iterable[SharedColumns]) -> None:
+        assert part.multiplier
+        query, mixing = self._query, self._scale.mixing
+        features = (block if mixing is None else block.mixed(mixing) for block in columns)
         if query.signs is not None:
-            self._add_squares(part, features, query.signs.astype(int))
+            self._add_squares(part.multiplier, features, query.signs.astype(int))
         elif isinstance(query, Replicates):
             self._add_draws(part, features, query)
-        elif query.shape[1]:
-            products = multiplier.gram(self._summed(features, supports[self._node]), primes, query.width, supports)
-            self._products = residues.reduced(self._products + products)
-        else:
-            for _ in self._summed(features, supports[self._node]):
-                pass
-        multiplier.finish()
+        elif not query.shape[1]:
+            deque(map(self._summed, features), 0)
+        elif first := next(features, None):
+            supports = dict(zip(part.sharers, map(np.flatnonzero, first.holders), strict=True))
+            blocks = map(self._summed, chain([first], features))
+            products = part.multiplier.gram(blocks, self._scale.primes, query.width, supports)
+            self._products += self._scale.upper(products)
+        part.multiplier.finish()
 
-    def _summed(self, features: Iterable[Residues], support: Ints) -> Iterator[Residues]:
-        """Pass the features on, and add them up on the way if their sums are asked for."""
-        for block in features:
-            if self._query.shape[0]:
-                self._sums[:, support] = residues.reduced(self._sums[:, support] + residues.total(block, 1))
-            yield block
+    def _summed(self, features: SharedColumns) -> Residues:
+        """Add up the features if their sums are asked for, and return them as a Gram takes them."""
+        if self._query.shape[0]:
+            self._sums[:, features.is_own] += residues.total(features.own, 2)
+            self._sums[:] = residues.reduced(self._sums)
+        return features.own.mT
 
-    def _add_draws(self, part: Holding, features: Iterable[Residues], query: Replicates) -> None:
+    def _add_draws(self, part: Holding, features: Iterable[SharedColumns], query: Replicates) -> None:
         """All holders know the multiplicities, so each resamples its own shares."""
         done = 0
         for block in features:
             assert part.units is not None
-            times = query.multiplicities(part.units, slice(done, done + block.shape[1]))
-            sums = residues.matmul(block.mT, times.T.astype(np.int64)).mT
-            self._sums, done = residues.reduced(self._sums + sums.reshape(len(block), -1)), done + block.shape[1]
+            times = query.multiplicities(part.units, slice(done, done + block.rows))
+            sums = replace(block, own=residues.matmul(block.own, times.T.astype(np.int64))).dense()
+            self._sums[:] = residues.reduced(self._sums + sums.reshape(len(sums), -1))
+            done += block.rows
 
-    def _add_squares(self, part: Holding, features: Iterable[Residues], signs: Ints) -> None:
-        """Features of one sign are stacked as one column, whose Gram is the sum of their squares."""
-        assert part.multiplier
-        primes, is_alike = self._scale.primes, (signs == signs[:1]).all()
-        width = 1 if is_alike else len(signs)
-        blocks = (block.reshape(primes, -1, width) for block in features)
-        gram = part.multiplier.gram(blocks, primes, width, dict.fromkeys(part.sharers, np.arange(width)))
-        signed = residues.multiply(gram.diagonal(axis1=1, axis2=2), residues.of_integers(signs[:width], primes))
-        self._sums = residues.reduced(self._sums + residues.total(signed, 1)[:, None])
+    def _add_squares(self, multiplier: Multiplier, features: Iterable[SharedColumns], signs: Ints) -> None:
+        """The squares of each sign are added up in one column."""
+        distinct = np.unique(signs)
+        picks = np.where(signs == distinct[:, None], np.arange(len(signs)), NOTHING)
+        for block in features:
+            squares = multiply_out(multiplier, block, picks, picks)
+            signed = residues.total(squares.own, 2) * distinct[squares.is_own]
+            self._sums[:] = residues.reduced(self._sums + signed.sum(axis=1, keepdims=True))
 
 
 def count_clusters(node: str, held: HeldRows, layout: StratumLayout, clusters: Sequence[Holding]) -> Residues:
@@ -163,20 +168,34 @@ def count_clusters(node: str, held: HeldRows, layout: StratumLayout, clusters: S
     for part in clusters:
         own = present[:, part.clusters]
         if part.multiplier:
-            absent = (residues.of_integers((1 - own) * (holder == node), 1) for holder in part.sharers)
-            own = (node == next(iter(part.sharers))) - reduce(part.multiplier.products, absent)[0]
+            own = (_place(node, part) == 0) - _in_all(node, part, 1 - own)
             part.multiplier.finish()
         counts += residues.total(residues.of_integers(own, 1), 2)
     return residues.reduced(counts)
+
+
+def _in_all(node: str, part: Holding, flags: Ints) -> Ints:
+    """Return a share of the product of all holders' flags, modulo the first prime."""
+    assert part.multiplier
+    count, place, first = len(part.sharers), _place(node, part), np.zeros((1, 1), int)
+    everyones = SharedColumns(residues.of_integers(flags.reshape(1, -1), 1), np.eye(count, dtype=bool), place)
+    product = everyones.take(first[0])
+    for other in range(1, count):
+        product = multiply_out(part.multiplier, product.beside(everyones), first, first + 1 + other)
+    return product.own.reshape(flags.shape)
+
+
+def _place(node: str, part: Holding) -> int:
+    return list(part.sharers).index(node)
 
 
 def _count(clusters: Sequence[Holding]) -> int:
     return 1 + max((int(part.clusters.max(initial=0)) for part in clusters), default=0)
 
 
-def _add_shares(totals: Residues, units: Units | None, blocks: Iterable[Residues]) -> None:
+def _add_shares(totals: Residues, units: Units | None, blocks: Iterable[SharedColumns]) -> None:
     done = 0
-    for block in blocks:
+    for block in map(SharedColumns.dense, blocks):
         assert units is not None
         for place in slices(block.shape[1], _ADDED_ROWS):
             numbers = units.cluster[done + place.start : done + place.stop]

@@ -1,7 +1,7 @@
 """The provider of products for each segment that a node shares."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 from fedsem_protocol.aggregation.assisted import AssistedMultiplier, dealt_stream
 from fedsem_protocol.aggregation.multiplier import Multiplier
@@ -23,12 +23,10 @@ def _assisted(session: NodeSession, seeds: Seeds) -> Multipliers:
     dealt = dealt_stream(session.keyring, COORDINATOR)
 
     @cache
-    def masks(segment: Segment, node: str) -> Stream:
-        return session.keyring.stream(seeds[segment], ("products", segment.of_clusters, segment.holders, node))
+    def masks(segment: Segment, nodes: tuple[str, ...], node: str) -> Stream:
+        return session.keyring.stream(seeds[segment], ("products", segment.of_clusters, segment.holders, nodes, node))
 
-    return lambda segment, sharers: AssistedMultiplier(
-        session.channel, sharers, lambda node: masks(segment, node), dealt
-    )
+    return lambda segment, sharers: AssistedMultiplier(session.channel, sharers, partial(masks, segment), dealt)
 
 
 def _direct(session: NodeSession) -> Multipliers:

@@ -1,74 +1,126 @@
 """A holder's shares of a query's terms, multiplied out with the other holders of the same units."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import chain
 
 import numpy as np
 
-from fedsem_estimation.arrays import Floats
-from fedsem_estimation.statistics.higher_query import Term
+from fedsem_estimation.arrays import Bools, Floats, Ints
+from fedsem_estimation.statistics.chunks import slices
+from fedsem_estimation.statistics.factors import NOTHING, Factor, Term
 from fedsem_estimation.statistics.units import Units
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.feature_scale import FeatureScale
 from fedsem_protocol.aggregation.masked_gram import round_at_random
-from fedsem_protocol.aggregation.multiplier import Multiplier
-from fedsem_protocol.aggregation.residues import Residues
+from fedsem_protocol.aggregation.multiplier import Multiplier, multiply_out
+from fedsem_protocol.aggregation.shared_columns import SharedColumns
 from fedsem_protocol.node.split_products import CrossTerm
 
-_BATCH_VALUES = 2**16
+_BATCH_VALUES = 2**19
+"""A batch has about this many values in all its factors' columns."""
+
+_Terms = list[list[Factor]]
 
 
 @dataclass(frozen=True, repr=False)
 class SharedTerms:
     scale: FeatureScale
     multiplier: Multiplier
+    held: Sequence[Ints]
+    """Each sharer's variables."""
+    place: int
+    """This holder's place among the sharers."""
 
     def columns(
         self, terms: Callable[[Units], Iterable[list[Term]]], units: Units, crossed: Sequence[CrossTerm] = ()
-    ) -> Iterator[Residues]:
+    ) -> Iterator[SharedColumns]:
         """Yield this holder's share of the sum of the terms, some rows at a time."""
+        holders = self._holders(units.width)
+        if not self.scale.has_products:
+            units = replace(units, leads=holders.argmax(axis=0)[:-1] == self.place)
         readings = (units, *(each for cross in crossed for each in cross))
         for batch in zip(*(_batches(terms(each)) for each in readings), strict=True):
-            yield residues.reduced(reduce(np.add, map(self._term, zip(*batch, strict=True))))
+            shared = {
+                key: self._columns(holders, factor, *(each.values for each in others))
+                for key, (factor, *others) in zip(
+                    _distinct(batch[0]), zip(*(_distinct(each).values() for each in batch), strict=True), strict=True
+                )
+            }
+            yield reduce(SharedColumns.plus, (self._term(term, shared) for term in batch[0]))
 
-    def _term(self, readings: Sequence[Term]) -> Residues:
-        scale, factors = self.scale, [self._factor(*each) for each in zip(*readings, strict=True)]
-        product = reduce(self.multiplier.products, factors)
-        product = residues.total(product, 3) if product.ndim == 4 else product
-        return residues.shifted(product, scale.term_bits - len(factors) * scale.factor_bits)
+    def _holders(self, variables: int) -> Bools:
+        """Return sharers by sources, with `ANY` last. The first sharer stands in for a variable that nobody has."""
+        holders = np.array([np.isin(np.arange(variables), held) for held in self.held]) | self.scale.has_products
+        holders[0] |= ~holders.any(axis=0)
+        return np.column_stack([holders, np.ones(len(holders), bool)])
 
-    def _factor(self, own: Floats, *crossed: Floats) -> Residues:
+    def _columns(self, holders: Bools, factor: Factor, *crossed: Floats | Ints) -> SharedColumns:
         """A factor is linear in the variables. So a product ab adds c·a times b to it, where c is what 1 would add."""
-        share = residues.shifted(self._rounded(own), self.scale.factor_bits - self.scale.bits)
+        if _is_exact(factor):
+            own = residues.of_integers(np.ascontiguousarray(factor.values.T), self.scale.primes)
+        else:
+            own = residues.shifted(self._rounded(factor.values), self.scale.factor_bits - self.scale.bits)
+        columns = SharedColumns(own, holders[:, factor.sources], self.place)
         for of_left, of_right, of_one in zip(crossed[::3], crossed[1::3], crossed[2::3], strict=True):
-            axes = tuple(range(1, own.ndim))
-            length = (of_one * of_one).sum(axes, keepdims=True)
-            right = (of_right * of_one).sum(axes, keepdims=True) / np.where(length > 1e-24, length, np.inf)
-            product = self.multiplier.products(self._rounded(of_left), self._rounded(np.broadcast_to(right, own.shape)))
-            share = residues.reduced(share + product)
-        return share
+            length = np.vecdot(of_one, of_one)
+            right = np.vecdot(of_right, of_one) / np.where(length > 1e-24, length, np.inf)
+            both = SharedColumns.everyones(self._rounded(np.column_stack([right, of_left])), len(holders), self.place)
+            left = np.arange(1, both.count)[:, None]
+            columns = columns.plus(multiply_out(self.multiplier, both, left, 0 * left))
+        return columns
 
-    def _rounded(self, values: Floats) -> Residues:
-        whole = round_at_random(np.ldexp(values, self.scale.bits)).view(np.int64)
+    def _term(self, factors: Sequence[Factor], shared: dict[int, SharedColumns]) -> SharedColumns:
+        columns, picks = shared[id(factors[0].values)], factors[0].picks
+        for number, factor in enumerate(factors[1:], 2):
+            other, its = shared[id(factor.values)], factor.picks
+            if other is not columns:
+                columns, its = columns.beside(other), np.where(its == NOTHING, NOTHING, its + columns.count)
+            pairs = np.stack(np.broadcast_arrays(picks, its))
+            if number < len(factors):  # Only the last product is summed, and before it each pair is needed once.
+                distinct, places = np.unique(pairs.reshape(2, -1), axis=1, return_inverse=True)
+                pairs, picks = distinct[..., None], places.reshape(pairs.shape[1:])
+            else:
+                picks = np.arange(pairs.shape[1])[:, None]
+            columns = multiply_out(self.multiplier, columns, *pairs)
+        columns = reduce(SharedColumns.plus, map(columns.take, picks.T))
+        rounded = sum(not _is_exact(factor) for factor in factors)
+        return replace(
+            columns, own=residues.shifted(columns.own, self.scale.term_bits - rounded * self.scale.factor_bits)
+        )
+
+    def _rounded(self, values: Floats | Ints) -> residues.Residues:
+        whole = round_at_random(np.multiply(values.T, 2.0**self.scale.bits, order="C")).view(np.int64)
         return residues.of_integers(whole, self.scale.primes)
 
 
-def _batches(chunks: Iterable[list[Term]]) -> Iterator[list[Term]]:
-    """Join small chunks and cut large ones, since each batch is an exchange. All factors of a term get one shape."""
-    waiting: list[list[Term]] = []
-    rows = 0
-    for chunk in chain(chunks, [None]):
-        if chunk is not None:
-            waiting.append([np.broadcast_arrays(*term) for term in chunk])
-            rows += len(waiting[-1][0][0])
-        if not rows:
-            continue
-        step = max(_BATCH_VALUES // max(max(term[0][:1].size for term in each) for each in waiting), 1)
-        if rows >= step or chunk is None:
-            joined = [tuple(map(np.concatenate, zip(*term, strict=True))) for term in zip(*waiting, strict=True)]
-            step = -(-rows // max(rows // step, 1))
-            for start in range(0, rows, step):
-                yield [tuple(factor[start : start + step] for factor in term) for term in joined]
+def _is_exact(factor: Factor) -> bool:
+    return factor.values.dtype.kind == "i"
+
+
+def _distinct(terms: _Terms) -> dict[int, Factor]:
+    """Return one factor for each array of values, by that array's identity."""
+    return {id(factor.values): factor for term in terms for factor in term}
+
+
+def _batches(chunks: Iterable[list[Term]]) -> Iterator[_Terms]:
+    """Join small chunks and cut large ones, since each batch is an exchange."""
+    waiting: list[_Terms] = []
+    rows = step = 0
+    for chunk in chunks:
+        waiting.append(terms := [list(map(Factor.of, term)) for term in chunk])
+        rows += len(terms[0][0].values)
+        step = max(_BATCH_VALUES // sum(len(factor.sources) for factor in _distinct(terms).values()), 1)
+        if rows >= step:
+            yield from _recut(waiting, rows, step)
             waiting, rows = [], 0
+    if rows:
+        yield from _recut(waiting, rows, step)
+
+
+def _recut(chunks: Sequence[_Terms], rows: int, step: int) -> Iterator[_Terms]:
+    alike = zip(*([factor.values for factor in _distinct(terms).values()] for terms in chunks), strict=True)
+    joined = [each[0] if len(each) == 1 else np.concatenate(each) for each in alike]
+    for place in slices(rows, -(-rows // max(rows // step, 1))):
+        cut = {key: values[place] for key, values in zip(_distinct(chunks[0]), joined, strict=True)}
+        yield [[replace(factor, values=cut[id(factor.values)]) for factor in term] for term in chunks[0]]

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
-from fedsem_estimation.arrays import Floats, Ints
+from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics.composition import Census
 from fedsem_estimation.statistics.labels import Labels
 from fedsem_estimation.statistics.layout import StratumKey
@@ -67,7 +67,7 @@ class Upload(Message, frozen=True):
 Operation = Literal["products", "rows", "gram", "end"]
 
 
-class Operands(Message, frozen=True):
+class Operands(_Salted, frozen=True):
     """A holder's masked shares, for the coordinator to multiply. They are paced as any upload is."""
 
     kind = "upload"
@@ -75,10 +75,15 @@ class Operands(Message, frozen=True):
     operation: Operation
     """`gram` asks for the products of the `rows` so far."""
     masked: Ints | None = None
+    """Primes by the sender's columns by rows."""
+    holders: Bools | None = None
+    """Sharers by columns: who has a share."""
+    picks: Ints | None = None
+    """For `products`: the left and the right columns whose products are added up in each result."""
 
 
-class Dealt(Message, frozen=True):
-    """The first holder's share of what the coordinator multiplied. The other holders draw theirs."""
+class Dealt(_Salted, frozen=True):
+    """A holder's share of those results of the coordinator's in which it is the first. It draws the others."""
 
     kind = "dealt"
 

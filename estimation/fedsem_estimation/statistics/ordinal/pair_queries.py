@@ -10,9 +10,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
-from fedsem_estimation.statistics.higher_query import Term
+from fedsem_estimation.statistics.factors import NOTHING, Factor, Term, is_own
 from fedsem_estimation.statistics.ordinal.margins import Answers
 from fedsem_estimation.statistics.ordinal.queries import LevelCounts, LevelProducts, MarginSums, OnMargins, RowValues
+from fedsem_estimation.statistics.summary import UnivariateMoments
 from fedsem_estimation.statistics.units import Units
 
 _NODES = np.arange(-2.0, 3.0)
@@ -27,7 +28,13 @@ class _OnPairs(OnMargins, frozen=True, kw_only=True, dict=True):
 
     @property
     def degree(self) -> int:
-        return 2
+        """Indicators are integers, so only the function is rounded."""
+        return 1 + self._has_pearson
+
+    def excess(self, spread: UnivariateMoments) -> float:
+        """Scores grow as a correlation nears ±1, and as a level narrows."""
+        narrowest = np.diff(self.margins.edges)[self.margins.is_ordinal]
+        return float(max((1 - self.rho**2).min(initial=1) ** -2, 1 / narrowest[narrowest > 0].min(initial=1)))
 
     def features(self, units: Units) -> Iterator[Floats]:
         for rows in self._chunks(units):
@@ -40,55 +47,87 @@ class _OnPairs(OnMargins, frozen=True, kw_only=True, dict=True):
             yield np.hstack(parts)
 
     def terms(self, units: Units) -> Iterator[list[Term]]:
+        """The basis adds up to 1, so its first member needs no product, and the others multiply steps from that."""
+        variables, alone, steps = self.margins.variables, self._margin_sources, self._depth - 1
+        each = (self.width - len(alone)) // max(len(self.rho), 1)
+        first, second = self.first.repeat(each), variables[self.second].repeat(each)
+        members = np.where(self.margins.is_ordinal, self.margins.thresholds, len(_NODES) - 1)
+        left, right = np.full((2, self.width, steps), NOTHING)
+        left[len(alone) :] = np.where(
+            np.arange(steps) < members[first, None], first[:, None] * steps + np.arange(steps), NOTHING
+        )
+        right[len(alone) :] = np.arange(len(first) * steps).reshape(-1, steps)
+        is_second = is_own(units, variables[self.second])
+        own = [pairs[is_second[pairs]] for pairs in self._kinds if is_second[pairs].any()]
         for rows in self._chunks(units):
-            own, basis = self._of_margins(rows), rows.share(self._basis)[..., 1:]
-            unused = np.zeros((*own.shape, self._depth - 1))
-            parts = [(unused, unused, own[..., None])]
-            for pairs in self._kinds:
-                right = rows.share(partial(self._at_each_level, pairs)) * self._have(rows, pairs)[..., None, None]
-                # The basis adds up to 1, so its first member needs no product.
-                left, steps = np.broadcast_arrays(basis[:, self.first[pairs], None], right[..., 1:] - right[..., :1])
-                parts.append((left, steps, right[..., :1]))
-            left, steps, alone = (
-                np.concatenate([each.reshape(len(own), -1, each.shape[-1]) for each in side], axis=1)
-                for side in zip(*parts, strict=True)
+            count, basis = len(rows.values), rows.columns(self._basis, variables)
+            at_levels = np.concatenate(
+                [np.zeros((count, 0, each, self._depth)), *map(partial(self._at_levels, rows), own)], axis=1
             )
-            yield [(left, steps), (alone[..., 0],)]
+            yield [
+                (
+                    Factor(basis if self._has_pearson else basis.astype(int), variables.repeat(steps), left),
+                    Factor((at_levels[..., 1:] - at_levels[..., :1]).reshape(count, -1), second.repeat(steps), right),
+                ),
+                (
+                    Factor.in_order(
+                        np.hstack([self._of_margins(rows), at_levels[..., 0].reshape(count, -1)]),
+                        np.append(alone, second),
+                    ),
+                ),
+            ]
+
+    @property
+    def _margin_sources(self) -> Ints:
+        return np.zeros(0, int)
 
     def _of_margins(self, rows: RowValues) -> Floats:
+        """Return this holder's own of any features that come first, and depend on the `_margin_sources` alone."""
         return np.zeros((len(rows.values), 0))
 
-    def _of_pairs(self, pairs: slice, first: Answers, second: Answers, x: Floats) -> Floats:
+    def _of_pairs(self, pairs: Ints, first: Answers, second: Answers, x: Floats) -> Floats:
         """Return these pairs' features in the last axis."""
         raise NotImplementedError
 
     @cached_property
-    def _kinds(self) -> list[slice]:
+    def _kinds(self) -> list[Ints]:
         one, both = (int(self.margins.is_ordinal[side].sum()) for side in (self.first, self.second))
-        return [slice(*ends) for ends in ((0, both), (both, one), (one, len(self.first))) if ends[1] > ends[0]]
+        return [pairs for pairs in np.split(np.arange(len(self.first)), [both, one]) if len(pairs)]
+
+    @cached_property
+    def _has_pearson(self) -> bool:
+        return not self.margins.is_ordinal[self.first].all()
 
     @cached_property
     def _depth(self) -> int:
-        has_pearson = not self.margins.is_ordinal[self.first].all()
-        return max(int(self.margins.thresholds.max()) + 1, len(_NODES) * has_pearson)
+        return max(int(self.margins.thresholds.max()) + 1, len(_NODES) * self._has_pearson, 2)
 
-    def _have(self, rows: RowValues, pairs: slice) -> Bools:
+    def _have(self, rows: RowValues, pairs: Ints) -> Bools:
         observed = rows.observed[:, self.margins.variables]
         return observed[:, self.first[pairs]] & observed[:, self.second[pairs]]
 
-    def _basis(self, values: Floats) -> Floats:
-        """Return each ordinal variable's indicators, and each continuous one's Lagrange polynomials."""
-        answers, _ = self._answers(values)
-        powers = np.arange(len(_NODES))
-        lagrange = answers.value[..., None] ** powers @ np.linalg.inv(_NODES[:, None] ** powers)
-        lagrange = np.pad(lagrange, ((0, 0), (0, 0), (0, self._depth)))[..., : self._depth]
-        return np.where(self.margins.is_ordinal[:, None], answers.level[..., None] == np.arange(self._depth), lagrange)
+    def _basis(self, own: Ints, values: Floats) -> Floats:
+        """Return all but the first of each ordinal variable's indicators, or continuous one's Lagrange polynomials."""
+        answers = self._answers(values)[0].take(own)
+        basis = (answers.level[..., None] == np.arange(self._depth)).astype(float)
+        if self._has_pearson:
+            powers, is_continuous = np.arange(len(_NODES)), ~self.margins.is_ordinal[own]
+            lagrange = answers.value[:, is_continuous, None] ** powers @ np.linalg.inv(_NODES[:, None] ** powers)
+            basis[:, is_continuous, : len(_NODES)] = lagrange
+        return basis[..., 1:]
 
-    def _at_each_level(self, pairs: slice, values: Floats) -> Floats:
-        (answers, x), first, steps = self._answers(values), self.first[pairs], np.arange(self._depth)[:, None, None]
+    def _at_levels(self, rows: RowValues, pairs: Ints) -> Floats:
+        """Return a share of rows by pairs by features by the levels that the pair's first variable might have."""
+        first, steps = self.first[pairs], np.arange(self._depth)[:, None, None]
         nodes = _NODES[steps.clip(max=len(_NODES) - 1)] * ~self.margins.is_ordinal[first]
         supposed = Answers(first, np.minimum(steps, self.margins.thresholds[first]), nodes)
-        return np.moveaxis(self._of_pairs(pairs, supposed, answers.take(self.second[pairs]), x), 0, -1)
+
+        def features(values: Floats) -> Floats:
+            answers, x = self._answers(values)
+            return np.moveaxis(self._of_pairs(pairs, supposed, answers.take(self.second[pairs]), x), 0, -1)
+
+        found = rows.share(features, self.margins.variables[self.second[pairs]])
+        return found if rows.observed.all() else found * self._have(rows, pairs)[..., None, None]
 
 
 class PairSums(_OnPairs, frozen=True, kw_only=True, tag="PairSums"):
@@ -108,7 +147,7 @@ class PairSums(_OnPairs, frozen=True, kw_only=True, tag="PairSums"):
     def shape(self) -> tuple[int, int]:
         return self.width, 0
 
-    def _of_pairs(self, pairs: slice, first: Answers, second: Answers, x: Floats) -> Floats:
+    def _of_pairs(self, pairs: Ints, first: Answers, second: Answers, x: Floats) -> Floats:
         terms, by_parameter = self.margins.joint(first, second, self.rho[pairs]), self.margins.by_parameter
         if not self.of_products:
             return np.stack([terms.score, terms.curvature], axis=-1)
@@ -127,20 +166,26 @@ class StageScores(_OnPairs, frozen=True, kw_only=True, tag="StageScores"):
     def shape(self) -> tuple[int, int]:
         return 0, self.width
 
+    @property
+    def _margin_sources(self) -> Ints:
+        return self.margins.variables[self.margins.is_used.nonzero()[0]]
+
     def _of_margins(self, rows: RowValues) -> Floats:
         margins = self.margins
 
-        def scores(values: Floats) -> Floats:
+        def scores(own: Ints, values: Floats) -> Floats:
             answers, x = self._answers(values)
+            answers = answers.take(own)
             return margins.by_parameter(answers, margins.own(answers), x)
 
-        return (rows.share(scores) * rows.observed[:, margins.variables, None])[:, margins.is_used]
+        is_used = margins.is_used[is_own(rows.units, margins.variables)]
+        return rows.columns(scores, margins.variables)[:, is_used.ravel()]
 
-    def _of_pairs(self, pairs: slice, first: Answers, second: Answers, x: Floats) -> Floats:
+    def _of_pairs(self, pairs: Ints, first: Answers, second: Answers, x: Floats) -> Floats:
         if x.size or not self.margins.is_ordinal[second.variable[0]]:
             return self.margins.joint(first, second, self.rho[pairs]).score[..., None]
-        count, order = self._tables.shape[:2]
-        return self._tables.take((np.arange(count) * order + first.level) * order + second.level)[..., None]
+        order = self._tables.shape[1]
+        return self._tables.take((pairs * order + first.level) * order + second.level)[..., None]
 
     @cached_property
     def _tables(self) -> Floats:

@@ -1,13 +1,15 @@
 """What the queries of the three stages share, and those whose features are each a function of one variable."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.limits import MAX_LEVELS
-from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery, Term
+from fedsem_estimation.statistics.factors import ANY, Factor, Term, is_own, share_of_one
+from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.statistics.ordinal.margins import Answers, Margins
 from fedsem_estimation.statistics.units import Units
@@ -21,11 +23,23 @@ class RowValues(NamedTuple):
     """These cover all the variables, with 0 for a cell that is missing or that another holder supplies."""
     observed: Bools
     constant: Floats
+    units: Units
 
-    def share(self, function: Callable[[Floats], Floats]) -> Floats:
-        """Return this holder's share of functions that each depend on one variable. Rows are the first axis."""
-        at_zero = function(np.zeros_like(self.values[:1]))
-        return function(self.values) + (self.constant - 1).reshape(-1, *[1] * (at_zero.ndim - 1)) * at_zero
+    def share(self, function: Callable[[Floats], Floats], sources: Ints) -> Floats:
+        """Return this holder's share of some functions of its own, with 0 in the rows that lack their variable.
+
+        `function` gives rows by `sources` by any further axes, and each entry depends on its source alone.
+        """
+        found, lacking = function(self.values), share_of_one(self.units, self.constant, sources) - 1
+        further = (..., *[None] * (found.ndim - 2))
+        if lacking.any():
+            found = found + lacking[further] * function(np.zeros_like(self.values[:1]))
+        return found if self.observed.all() else found * self.observed[:, sources][further]
+
+    def columns(self, function: Callable[[Ints, Floats], Floats], sources: Ints) -> Floats:
+        """Return this holder's own columns of such functions. `function` is first told which sources are its own."""
+        own = np.flatnonzero(is_own(self.units, sources))
+        return self.share(partial(function, own), sources[own]).reshape(len(self.values), -1)
 
 
 class OrdinalQuery(FeatureQuery, frozen=True, kw_only=True):
@@ -50,7 +64,7 @@ class OrdinalQuery(FeatureQuery, frozen=True, kw_only=True):
     def _chunks(self, units: Units) -> Iterator[RowValues]:
         for chunk in units.chunks("all", int(np.clip(_CHUNK_VALUES // self.width, 16, CHUNK_ROWS))):
             values = units.deviations(chunk, np.zeros(units.width))
-            yield RowValues(values, units.strata.observed[chunk.stratum], chunk.constant)
+            yield RowValues(values, units.strata.observed[chunk.stratum], chunk.constant, units)
 
 
 class LevelCounts(OrdinalQuery, frozen=True, kw_only=True, tag="LevelCounts"):
@@ -76,12 +90,12 @@ class LevelCounts(OrdinalQuery, frozen=True, kw_only=True, tag="LevelCounts"):
         return self.width, 0
 
     def terms(self, units: Units) -> Iterator[list[Term]]:
+        sources = self.variables.repeat(self.most_levels + 1)
         for rows in self._chunks(units):
-            found = rows.share(self._matches) * rows.observed[:, self.variables, None]
-            yield [(found.reshape(len(found), -1),)]
+            yield [(Factor.in_order(rows.columns(self._matches, self.variables), sources),)]
 
-    def _matches(self, values: Floats) -> Floats:
-        same = np.abs(values[:, self.variables, None] - self.values) < _SAME
+    def _matches(self, own: Ints, values: Floats) -> Floats:
+        same = np.abs(values[:, self.variables[own], None] - self.values[own]) < _SAME
         return np.concatenate([same, ~same.any(axis=2, keepdims=True)], axis=2).astype(float)
 
 
@@ -121,14 +135,15 @@ class LevelProducts(OnMargins, frozen=True, kw_only=True, tag="LevelProducts"):
         margins = self.margins
         owner, level = (np.arange(margins.slots + 1) <= margins.thresholds[:, None]).nonzero()
 
-        def columns(values: Floats) -> Floats:
+        def columns(own: Ints, values: Floats) -> Floats:
             answers, x = self._answers(values)
-            own = np.where(margins.is_ordinal[owner], answers.level[:, owner] == level, answers.value[:, owner])
-            return np.hstack([own, x])
+            found = np.where(margins.is_ordinal[owner], answers.level[:, owner] == level, answers.value[:, owner])
+            return np.hstack([found, x])[:, own]
 
         sources = np.append(margins.variables[owner], margins.covariates)
         for rows in self._chunks(units):
-            yield [(np.column_stack([rows.share(columns) * rows.observed[:, sources], rows.constant]),)]
+            values = np.column_stack([rows.columns(columns, sources), rows.constant])
+            yield [(Factor.in_order(values, np.append(sources, ANY)),)]
 
 
 class MarginSums(OnMargins, frozen=True, kw_only=True, tag="MarginSums"):
@@ -147,13 +162,14 @@ class MarginSums(OnMargins, frozen=True, kw_only=True, tag="MarginSums"):
         return self.width, 0
 
     def terms(self, units: Units) -> Iterator[list[Term]]:
+        variables = self.margins.variables[self.chosen]
+        sources = variables.repeat(self.width // len(variables))
         for rows in self._chunks(units):
-            found = rows.share(self._features) * rows.observed[:, self.margins.variables[self.chosen], None]
-            yield [(found.reshape(len(found), -1),)]
+            yield [(Factor.in_order(rows.columns(self._features, variables), sources),)]
 
-    def _features(self, values: Floats) -> Floats:
+    def _features(self, own: Ints, values: Floats) -> Floats:
         (answers, x), margins = self._answers(values), self.margins
-        answers, (one, other) = answers.take(self.chosen), np.triu_indices(margins.parameters.shape[1])
+        answers, (one, other) = answers.take(self.chosen[own]), np.triu_indices(margins.parameters.shape[1])
         scores = margins.by_parameter(answers, margins.own(answers), x)
         if self.of_information:
             return np.concatenate([scores, margins.information(answers, x)[..., one, other]], axis=-1)

@@ -1,0 +1,103 @@
+"""The coordinator's side of assisted products. It does what the uploads say, and keeps none of them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedsem_estimation.arrays import Bools, Ints
+from fedsem_estimation.statistics.factors import NOTHING
+from fedsem_protocol.aggregation import residues
+from fedsem_protocol.aggregation.assisted import GRAM_ROWS, dealt_stream, first_holders, rows_per_upload
+from fedsem_protocol.aggregation.multiplier import in_rows_of
+from fedsem_protocol.aggregation.residues import PRIMES, Residues
+from fedsem_protocol.aggregation.shared_columns import product_holders, where
+from fedsem_protocol.crypto.keys import Keyring
+from fedsem_protocol.wire.channel import Channel
+from fedsem_protocol.wire.codec import violation
+from fedsem_protocol.wire.messages import Dealt, Operands
+
+_WIDEST_GRAM = 2**13
+"""No round may have as many products as a wider one."""
+
+
+class Assistant:
+    def __init__(self, channel: Channel, keyring: Keyring) -> None:
+        self._channel = channel
+        self._dealt = {node: dealt_stream(keyring, node) for node in keyring.peers}
+
+    def serve(self, sharers: Sequence[str]) -> None:
+        """Help one segment's holders until they have finished a query."""
+        while True:
+            gram = None
+            for block in in_rows_of(GRAM_ROWS, self._rows(sharers)):
+                gram = residues.gram(block, gram)
+            if gram is None:
+                return
+            upper = gram[:, *np.triu_indices(gram.shape[1]), None]
+            self._deal(sharers, upper, np.ones((len(sharers), upper.shape[1]), bool))
+
+    def _rows(self, sharers: Sequence[str]) -> Iterator[Residues]:
+        """Yield the masked rows of the next Gram, if there is one, and deal the products that come between them."""
+        shape = None
+        while True:
+            uploads = [self._channel.receive(node, Operands) for node in sharers]
+            operation, holders, picks = uploads[0].operation, uploads[0].holders, uploads[0].picks
+            if any(each.operation != operation for each in uploads):
+                raise _out_of_turn()
+            if operation == ("gram" if shape else "end"):
+                return
+            if holders is None or operation not in ("products", "rows"):
+                raise _out_of_turn()
+            total = _total(uploads, holders)
+            if operation == "products":
+                self._multiply(sharers, total, holders, picks)
+            elif total.shape[:2] == (shape := shape or total.shape[:2]) and shape[1] <= _WIDEST_GRAM:
+                yield total.mT
+            else:
+                raise _misshapen()
+
+    def _multiply(self, sharers: Sequence[str], total: Residues, holders: Bools, picks: Ints | None) -> None:
+        primes, count, rows = total.shape
+        if picks is None or (picks.ndim, len(picks), picks.dtype) != (3, 2, np.int32):
+            raise _misshapen()
+        if not (picks.size and NOTHING <= picks.min() <= picks.max() < count):
+            raise _misshapen()
+        holders = product_holders(holders, *picks).any(axis=2)
+        if rows > rows_per_upload(primes, holders) or not holders.any(axis=0).all():
+            raise _misshapen()
+        self._deal(sharers, residues.paired((total, picks[0], total, picks[1])), holders)
+
+    def _deal(self, sharers: Sequence[str], values: Residues, holders: Bools) -> None:
+        """A column's first holder gets what is left of it once the others' random shares are taken off."""
+        (primes, _, rows), firsts = values.shape, first_holders(holders)
+        for node, draws in zip(sharers, holders & ~firsts, strict=True):
+            values[:, where(draws)] -= residues.uniform(self._dealt[node], primes, int(draws.sum()), rows)
+        for node, is_first in zip(sharers, firsts, strict=True):
+            if is_first.any():
+                self._channel.send(node, Dealt(residues.reduced(values[:, where(is_first)])))
+        self._channel.link.flush()
+
+
+def _total(uploads: Sequence[Operands], holders: Bools) -> Residues:
+    """Add up the holders' masked shares."""
+    first = uploads[0].masked
+    if first is None or first.ndim != 3 or not 0 < len(first) <= len(PRIMES) or not first.shape[2]:
+        raise _misshapen()
+    if (holders.ndim, holders.shape[:1], holders.dtype) != (2, (len(uploads),), bool):
+        raise _misshapen()
+    primes, _, rows = first.shape
+    blocks = [each.masked for each in uploads if each.masked is not None and np.array_equal(each.holders, holders)]
+    if [(each.shape, each.dtype) for each in blocks] != [((primes, own.sum(), rows), np.int64) for own in holders]:
+        raise _misshapen()
+    total = residues.zeros(primes, holders.shape[1], rows)
+    for block, is_own in zip(blocks, holders, strict=True):
+        total[:, where(is_own)] += block
+    return residues.reduced(total)
+
+
+def _out_of_turn() -> Exception:
+    return violation("the holders of some rows asked for a product out of turn")
+
+
+def _misshapen() -> Exception:
+    return violation("the holders of some rows uploaded blocks of the wrong sizes")
