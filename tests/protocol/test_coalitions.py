@@ -134,14 +134,14 @@ class Coalition:
         """Put the first dealt product together, and divide it by its left factor, of which the victim has no share."""
         known = self.members.keys() & self.nodes
         for (_, dealt), seed in product(list(self.sent(COORDINATOR, Dealt))[:1], self.secrets):
-            primes, count = dealt.share.shape
+            primes, count, rows = dealt.share.shape
             drawn = [dealt_stream(self.keyring(node), COORDINATOR) for node in known - {self.nodes[0]}]
-            whole = sum((residues.uniform(stream, primes, count) for stream in drawn), dealt.share)
-            streams = {node: self.keyring().stream(seed, ("products", False, self.nodes, node)) for node in self.nodes}
-            masks = {node: residues.uniform(stream, primes, 2, count) for node, stream in streams.items()}
-            left = sum((next(self.sent(node, Operands))[1].masked for node in known - {victim}), masks[victim])
-            right = (divided(whole[0], left[0, 0], count) - sum(masks.values())[0, 1] + PRIME // 2) % PRIME - PRIME // 2
-            yield from right.reshape(ROWS, -1).T
+            whole = sum((residues.uniform(stream, primes, count, rows) for stream in drawn), dealt.share)
+            streams = (self.keyring().stream(seed, ("products", False, *[self.nodes] * 2, node)) for node in self.nodes)
+            sums = [0, *(residues.uniform(stream, primes, count + 1, rows) for stream in streams)]
+            mask = sums[self.nodes.index(victim) + 1] - sums[self.nodes.index(victim)]
+            left = sum((next(self.sent(node, Operands))[1].masked for node in known - {victim}), mask)
+            yield (divided(whole[0, 0], left[0, 1]) - sums[-1][0, 0] + PRIME // 2) % PRIME - PRIME // 2
 
 
 def divided(values, by, count=ROWS):

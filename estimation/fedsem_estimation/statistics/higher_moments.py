@@ -145,7 +145,7 @@ class ScoreProducts(_AboutPoint, frozen=True, kw_only=True, dict=True, tag="Scor
         """Many directions have a side in common. Return the distinct sides, and each direction's left and right."""
         size, has_product = self._sizes[0][:, None], self._has_product
         sides = np.stack([self.directions.left / size, self.directions.right * size / self.sizes[:, None]])
-        vectors, places = np.unique(np.vstack(sides[:, has_product]), axis=0, return_inverse=True)
+        vectors, places = np.unique(sides[:, has_product].reshape(-1, sides.shape[2]), axis=0, return_inverse=True)
         picks = np.full((2, len(size), 1), NOTHING)
         picks[:, has_product, 0] = places.reshape(2, -1)
         return vectors, picks

@@ -10,7 +10,7 @@ from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.assisted import GRAM_ROWS, dealt_stream, first_holders, rows_per_upload
 from fedsem_protocol.aggregation.multiplier import in_rows_of
 from fedsem_protocol.aggregation.residues import PRIMES, Residues
-from fedsem_protocol.aggregation.shared_columns import product_holders, where
+from fedsem_protocol.aggregation.shared_columns import result_holders, where
 from fedsem_protocol.crypto.keys import Keyring
 from fedsem_protocol.wire.channel import Channel
 from fedsem_protocol.wire.codec import violation
@@ -58,11 +58,11 @@ class Assistant:
 
     def _multiply(self, sharers: Sequence[str], total: Residues, holders: Bools, picks: Ints | None) -> None:
         primes, count, rows = total.shape
-        if picks is None or (picks.ndim, len(picks), picks.dtype) != (3, 2, np.int32):
+        if picks is None or picks.ndim != 3 or len(picks) != 2 or picks.dtype != np.int32:
             raise _misshapen()
         if not (picks.size and NOTHING <= picks.min() <= picks.max() < count):
             raise _misshapen()
-        holders = product_holders(holders, *picks).any(axis=2)
+        holders = result_holders(holders, *picks)
         if rows > rows_per_upload(primes, holders) or not holders.any(axis=0).all():
             raise _misshapen()
         self._deal(sharers, residues.paired((total, picks[0], total, picks[1])), holders)
@@ -83,14 +83,16 @@ def _total(uploads: Sequence[Operands], holders: Bools) -> Residues:
     first = uploads[0].masked
     if first is None or first.ndim != 3 or not 0 < len(first) <= len(PRIMES) or not first.shape[2]:
         raise _misshapen()
-    if (holders.ndim, holders.shape[:1], holders.dtype) != (2, (len(uploads),), bool):
+    if holders.ndim != 2 or len(holders) != len(uploads) or holders.dtype != bool:
         raise _misshapen()
     primes, _, rows = first.shape
-    blocks = [each.masked for each in uploads if each.masked is not None and np.array_equal(each.holders, holders)]
-    if [(each.shape, each.dtype) for each in blocks] != [((primes, own.sum(), rows), np.int64) for own in holders]:
-        raise _misshapen()
     total = residues.zeros(primes, holders.shape[1], rows)
-    for block, is_own in zip(blocks, holders, strict=True):
+    for upload, is_own in zip(uploads, holders, strict=True):
+        block = upload.masked
+        if block is None or block.shape != (primes, is_own.sum(), rows) or block.dtype != np.int64:
+            raise _misshapen()
+        if upload.holders is None or not np.array_equal(upload.holders, holders):
+            raise _misshapen()
         total[:, where(is_own)] += block
     return residues.reduced(total)
 

@@ -17,7 +17,7 @@ from fedsem_estimation.statistics.chunks import slices
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.multiplier import Supports, in_rows_of
 from fedsem_protocol.aggregation.residues import Residues
-from fedsem_protocol.aggregation.shared_columns import SharedColumns, product_holders, where
+from fedsem_protocol.aggregation.shared_columns import SharedColumns, result_holders, where
 from fedsem_protocol.crypto.identity import COORDINATOR
 from fedsem_protocol.crypto.keys import Keyring, Stream
 from fedsem_protocol.wire.channel import Channel
@@ -40,7 +40,7 @@ class AssistedMultiplier:
     """This holder and the coordinator draw its random shares from this."""
 
     def products(self, columns: SharedColumns, left: Ints, right: Ints) -> Residues:
-        holders, primes = product_holders(columns.holders, left, right).any(axis=2), len(columns.own)
+        holders, primes = result_holders(columns.holders, left, right), len(columns.own)
         picks, is_own = np.stack([left, right]).astype(np.int32), holders[columns.place]
         left, right = left[is_own], right[is_own]
         own_left, own_right = columns.among_own(left), columns.among_own(right)

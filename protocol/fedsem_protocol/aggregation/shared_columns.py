@@ -83,6 +83,11 @@ def product_holders(holders: Bools, left: Ints, right: Ints) -> Bools:
     return np.logical_and(of_left | of_right, of_left.any(axis=0) & of_right.any(axis=0))
 
 
+def result_holders(holders: Bools, left: Ints, right: Ints) -> Bools:
+    """Say who has a share of each sum of products."""
+    return np.asarray(product_holders(holders, left, right).any(axis=2))
+
+
 def among(is_kept: Bools, picks: Ints) -> Ints:
     """Renumber picks for an array that has only some of the columns."""
     return np.append(np.where(is_kept, is_kept.cumsum() - 1, NOTHING), NOTHING)[picks]
