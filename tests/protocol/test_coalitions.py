@@ -139,9 +139,9 @@ class Coalition:
             whole = sum((residues.uniform(stream, primes, count, rows) for stream in drawn), dealt.share)
             streams = (self.keyring().stream(seed, ("products", False, *[self.nodes] * 2, node)) for node in self.nodes)
             sums = [0, *(residues.uniform(stream, primes, count + 1, rows) for stream in streams)]
-            mask = sums[self.nodes.index(victim) + 1] - sums[self.nodes.index(victim)]
+            mask = sums[self.nodes.index(victim)] - sums[self.nodes.index(victim) + 1]
             left = sum((next(self.sent(node, Operands))[1].masked for node in known - {victim}), mask)
-            yield (divided(whole[0, 0], left[0, 1]) - sums[-1][0, 0] + PRIME // 2) % PRIME - PRIME // 2
+            yield (divided(whole[0, 0], left[0, 1]) + sums[-1][0, 0] + PRIME // 2) % PRIME - PRIME // 2
 
 
 def divided(values, by, count=ROWS):

@@ -65,16 +65,18 @@ class Assistant:
         holders = result_holders(holders, *picks)
         if rows > rows_per_upload(primes, holders) or not holders.any(axis=0).all():
             raise _misshapen()
-        self._deal(sharers, residues.paired((total, picks[0], total, picks[1])), holders)
+        products = residues.zeros(primes, holders.shape[1], rows)
+        self._deal(sharers, residues.add_products(products, (total, picks[0], total, picks[1])), holders)
 
     def _deal(self, sharers: Sequence[str], values: Residues, holders: Bools) -> None:
         """A column's first holder gets what is left of it once the others' random shares are taken off."""
         (primes, _, rows), firsts = values.shape, first_holders(holders)
         for node, draws in zip(sharers, holders & ~firsts, strict=True):
             values[:, where(draws)] -= residues.uniform(self._dealt[node], primes, int(draws.sum()), rows)
+        residues.reduced(values, values)
         for node, is_first in zip(sharers, firsts, strict=True):
             if is_first.any():
-                self._channel.send(node, Dealt(residues.reduced(values[:, where(is_first)])))
+                self._channel.send(node, Dealt(values[:, where(is_first)]))
         self._channel.link.flush()
 
 
@@ -94,7 +96,7 @@ def _total(uploads: Sequence[Operands], holders: Bools) -> Residues:
         if upload.holders is None or not np.array_equal(upload.holders, holders):
             raise _misshapen()
         total[:, where(is_own)] += block
-    return residues.reduced(total)
+    return residues.reduced(total, total)
 
 
 def _out_of_turn() -> Exception:

@@ -45,7 +45,8 @@ def multiply_out(multiplier: Multiplier, columns: SharedColumns, left: Ints, rig
         own_left, own_right = (
             columns.among_own(np.where(is_across, NOTHING, picks))[is_own] for picks in (left, right)
         )
-        own = residues.paired((columns.own, own_left, columns.own, own_right))
+        own = residues.zeros(len(columns.own), len(own_left), columns.rows)
+        residues.add_products(own, (columns.own, own_left, columns.own, own_right))
         parts.append(replace(columns, own=own, holders=alone.any(axis=2)))
     if is_across.any():
         is_needed = np.isin(np.arange(columns.count), [left[is_across], right[is_across]])
@@ -63,10 +64,14 @@ def in_rows_of(step: int, blocks: Iterable[Residues]) -> Iterator[Residues]:
     room = step
     for block in blocks:
         while block.shape[1] >= room:
-            joined, waiting = np.concatenate([*waiting, block[:, :room]], axis=1), []
+            joined, waiting = _joined([*waiting, block[:, :room]]), []
             block, room = block[:, room:], step
             yield joined
-        waiting.append(block)
+        waiting += [block] * bool(block.shape[1])
         room -= block.shape[1]
     if room < step:
-        yield np.concatenate(waiting, axis=1)
+        yield _joined(waiting)
+
+
+def _joined(blocks: list[Residues]) -> Residues:
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)

@@ -5,12 +5,13 @@ since any other form would show how a value came about.
 """
 
 import math
+from collections.abc import Iterable
 from functools import cache
-from itertools import product
+from itertools import product, starmap
 
 import numpy as np
 
-from fedsem_estimation.arrays import Floats, Ints
+from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_protocol.crypto.keys import Stream
 
@@ -33,15 +34,16 @@ def zeros(primes: int, *shape: int) -> Residues:
     return np.zeros((primes, *shape), np.int64)
 
 
-def reduced(values: Ints) -> Residues:
-    primes = _primes(values)
-    multiple = values // primes  # Numpy divides by a constant several times faster than it takes a remainder.
-    multiple *= primes
-    return np.subtract(values, multiple, out=multiple)
+def reduced(values: Ints, out: Ints | None = None) -> Residues:
+    """`out` may be the values themselves."""
+    out = np.empty_like(values) if out is None else out
+    for index, prime in enumerate(PRIMES[: len(values)]):
+        _remainders(values[index, ...], prime, out[index, ...])
+    return out
 
 
 def of_integers(values: Ints, primes: int) -> Residues:
-    return reduced(np.broadcast_to(values, (primes, *values.shape)))
+    return reduced(np.broadcast_to(values, (primes, *values.shape)), np.empty((primes, *values.shape), np.int64))
 
 
 def of_floats(values: Floats, primes: int) -> Residues:
@@ -66,7 +68,8 @@ def to_floats(values: Residues) -> Floats:
 
 
 def uniform(stream: Stream, primes: int, *shape: int) -> Residues:
-    values = (stream.words(primes, math.prod(shape)) >> 64 - PRIME_BITS).view(np.int64)
+    words = stream.words(primes, math.prod(shape))
+    values = np.right_shift(words, 64 - PRIME_BITS, out=words).view(np.int64)
     for row, prime in zip(values, PRIMES, strict=False):
         while row.max(initial=0) >= prime:
             row[row.argmax()] = stream.words(1)[0] >> 64 - PRIME_BITS
@@ -84,28 +87,46 @@ def noise(stream: Stream, bits: Ints, primes: int) -> Residues:
 
 def multiply(left: Residues, right: Residues) -> Residues:
     rough = np.multiply(left, right, dtype=float)
-    return reduced(_nearly_reduced(left * right, rough, _primes(rough)))
+    low = _nearly_reduced(left * right, rough, _primes(rough))
+    return reduced(low, low)
 
 
-def paired(*terms: tuple[Residues, Ints, Residues, Ints]) -> Residues:
-    """Add up products of columns. Each term has two arrays of primes by columns by rows, each followed by its picks.
+def add_products(sums: Residues, *terms: tuple[Residues, Ints, Residues, Ints]) -> Residues:
+    """Add products of columns to `sums`, in place. All arrays are primes by columns by rows.
 
-    Column c of the result has the product of the columns that picks [c, d] name, for every d. A negative pick is 0.
+    A term has two arrays, each followed by its picks. Column c gains the product of the two columns that picks [c, d]
+    name, for every d. A negative pick is 0.
     """
-    (primes, _, rows), (count, depth) = terms[0][0].shape, terms[0][1].shape
-    sums = zeros(primes, count, rows)
     for left, left_picks, right, right_picks in terms:
-        is_idle = (left_picks < 0) | (right_picks < 0)
-        wanted = np.flatnonzero(~is_idle.all(axis=1))
-        for place in slices(len(wanted), max(_CACHED_VALUES // (depth * rows), 1)):
+        is_used = (left_picks >= 0) & (right_picks >= 0)
+        wanted = np.flatnonzero(is_used.any(axis=1))
+        for place in slices(len(wanted), max(_CACHED_VALUES // max(sums.shape[2], 1), 1)):
             some = wanted[place]
-            for index, prime in enumerate(PRIMES[:primes]):
-                one, other = left[index][left_picks[some]], right[index][right_picks[some]]
-                one[is_idle[some]] = 0
-                low = np.einsum("cdr,cdr->cr", one, other)
-                rough = np.einsum("cdr,cdr->cr", one.astype(float), other.astype(float))
-                sums[index, some] += _nearly_reduced(low, rough, prime)
-    return reduced(sums)
+            depths = np.flatnonzero(is_used[some].any(axis=0))
+            picks = [(left_picks[some, each], right_picks[some, each], ~is_used[some, each]) for each in depths]
+            for index, prime in enumerate(PRIMES[: len(sums)]):
+                sums[index, as_slice(some)] += _sum_of_products(left[index], right[index], picks, prime)
+    return reduced(sums, sums)
+
+
+def _sum_of_products(left: Ints, right: Ints, picks: Iterable[tuple[Ints, Ints, Bools]], prime: int) -> Ints:
+    def products(of_left: Ints, of_right: Ints, is_idle: Bools) -> tuple[Ints, Floats]:
+        one, other = left[of_left], right[of_right]
+        one[is_idle] = 0
+        rough = np.multiply(one, other, dtype=float)
+        return np.multiply(one, other, out=one), rough
+
+    each = starmap(products, picks)
+    low, rough = next(each)
+    for its_low, its_rough in each:
+        low += its_low
+        rough += its_rough
+    return _nearly_reduced(low, rough, prime)
+
+
+def as_slice(places: Ints) -> Ints | slice:
+    """Ascending places that lie together can be indexed without a copy."""
+    return slice(places[0], places[-1] + 1) if len(places) and places[-1] - places[0] < len(places) else places
 
 
 def shifted(values: Residues, bits: int) -> Residues:
@@ -134,17 +155,21 @@ def gram(rows: Residues, onto: Residues | None = None) -> Residues:
 
 def _product(left: Residues, right: Residues | None, sums: Residues) -> Residues:
     """Karatsuba's three products of the residues' halves go through floating-point BLAS. This overwrites `sums`."""
+    parts, piece = np.empty((3, *sums.shape[1:]), np.int64), np.empty(sums.shape[1:])
     for (index, prime), run in product(enumerate(PRIMES[: len(left)]), slices(left.shape[2], _LONGEST_SUM)):
-        low, high, middle = parts = np.zeros((3, *sums.shape[1:]), np.int64)
         for inner in slices(run.stop, _INNER, run.start):
             lefts = _halves(left[index, :, inner])
             rights = [each.T for each in lefts] if right is None else _halves(right[index, inner])
             for part, one, other in zip(parts, lefts, rights, strict=True):
-                part += (one @ other).astype(np.int64)
-        np.subtract(low + high, middle, out=middle)
-        rough = (high * 2.0**_HALF_BITS + middle) * 2.0**_HALF_BITS + low
-        sums[index] += _nearly_reduced((((high << _HALF_BITS) + middle) << _HALF_BITS) + low, rough, prime)
-    return reduced(sums)
+                np.matmul(one, other, out=piece)
+                np.add(part if inner.start > run.start else 0, piece, out=part, dtype=np.int64, casting="unsafe")
+        for band in slices(len(piece), max(_CACHED_VALUES // max(piece.shape[1], 1), 1)):
+            low, high, differences = parts[:, band]
+            middle = low + high - differences
+            rough = (high * 2.0**_HALF_BITS + middle) * 2.0**_HALF_BITS + low
+            low += ((high << _HALF_BITS) + middle) << _HALF_BITS
+            _remainders(sums[index, band] + _nearly_reduced(low, rough, prime), prime, sums[index, band])
+    return sums
 
 
 def _halves(values: Ints) -> list[Floats]:
@@ -162,6 +187,12 @@ def _nearly_reduced(low: Ints, rough: Floats, primes: Ints | int) -> Ints:
     multiple = rough.astype(np.int64)
     multiple *= primes
     return np.subtract(low, multiple, out=low)
+
+
+def _remainders(values: Ints, prime: int, out: Ints) -> None:
+    multiple = values // prime  # Numpy divides by a constant several times faster than it takes a remainder.
+    multiple *= prime
+    np.subtract(values, multiple, out=out)
 
 
 def _primes(values: Ints | Floats) -> Residues:

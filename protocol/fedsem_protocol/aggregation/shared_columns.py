@@ -52,12 +52,12 @@ class SharedColumns:
     def plus(self, other: "SharedColumns") -> "SharedColumns":
         holders = self.holders | other.holders
         is_own = holders[self.place]
-        if not (self.own.size or other.own.size):
+        if not other.is_own.any():
             return replace(self, holders=holders)
         own = residues.zeros(len(self.own), int(is_own.sum()), self.rows)
         own[:, where(self.is_own[is_own])] = self.own
         own[:, where(other.is_own[is_own])] += other.own
-        return replace(self, own=residues.reduced(own), holders=holders)
+        return replace(self, own=residues.reduced(own, own), holders=holders)
 
     def mixed(self, matrix: Ints) -> "SharedColumns":
         """Multiply by a public matrix."""
@@ -94,8 +94,4 @@ def among(is_kept: Bools, picks: Ints) -> Ints:
 
 
 def where(flags: Bools) -> Ints | slice:
-    """Index the flagged places, without a copy if they lie together."""
-    places = np.flatnonzero(flags)
-    if len(places) and places[-1] - places[0] < len(places):
-        return slice(places[0], places[-1] + 1)
-    return places
+    return residues.as_slice(np.flatnonzero(flags))

@@ -20,6 +20,7 @@ from fedsem_protocol.wire.codec import violation
 Label = tuple[object, ...]
 
 _NONCE = bytes(12)  # each encryption key is used once
+_ZEROS = memoryview(bytes(2**17))
 
 
 def fresh_secret() -> bytes:
@@ -41,7 +42,11 @@ class Stream:
         return self._cipher.update(bytes(length))
 
     def words(self, *shape: int) -> Words:
-        return np.frombuffer(self.read(8 * math.prod(shape)), "<u8").reshape(shape)
+        length = 8 * math.prod(shape)
+        drawn = np.empty(length + 16, np.uint8)  # The cipher wants room for one block more.
+        for start in range(0, length, len(_ZEROS)):
+            self._cipher.update_into(_ZEROS[: length - start], drawn[start:].data)
+        return drawn[:length].view("<u8").reshape(shape)
 
 
 class Keyring:
