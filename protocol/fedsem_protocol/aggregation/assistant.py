@@ -52,7 +52,7 @@ class Assistant:
             if operation == "products":
                 self._multiply(sharers, total, holders, picks)
             elif total.shape[:2] == (shape := shape or total.shape[:2]) and shape[1] <= _WIDEST_GRAM:
-                yield total.mT
+                yield residues.reduced(total, total).mT
             else:
                 raise _misshapen()
 
@@ -81,7 +81,7 @@ class Assistant:
 
 
 def _total(uploads: Sequence[Operands], holders: Bools) -> Residues:
-    """Add up the holders' masked shares."""
+    """Add up the holders' masked shares, without reducing them."""
     first = uploads[0].masked
     if first is None or first.ndim != 3 or not 0 < len(first) <= len(PRIMES) or not first.shape[2]:
         raise _misshapen()
@@ -96,7 +96,7 @@ def _total(uploads: Sequence[Operands], holders: Bools) -> Residues:
         if upload.holders is None or not np.array_equal(upload.holders, holders):
             raise _misshapen()
         total[:, where(is_own)] += block
-    return residues.reduced(total, total)
+    return total
 
 
 def _out_of_turn() -> Exception:

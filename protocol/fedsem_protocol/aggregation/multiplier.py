@@ -23,7 +23,8 @@ class Multiplier(Protocol):
     def products(self, columns: SharedColumns, left: Ints, right: Ints) -> Residues:
         """Return this holder's shares of new columns, of which column c is Σ `left`[c, d] × `right`[c, d] over d.
 
-        Those are picks from `columns`. A holder gets a share only where it is among the `result_holders`.
+        Those are picks from `columns`, whose shares need not be reduced. A holder gets a share only where it is among
+        the `result_holders`.
         """
         ...
 

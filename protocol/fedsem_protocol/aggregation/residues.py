@@ -163,7 +163,7 @@ def _product(left: Residues, right: Residues | None, sums: Residues) -> Residues
             for part, one, other in zip(parts, lefts, rights, strict=True):
                 np.matmul(one, other, out=piece)
                 np.add(part if inner.start > run.start else 0, piece, out=part, dtype=np.int64, casting="unsafe")
-        for band in slices(len(piece), max(_CACHED_VALUES // max(piece.shape[1], 1), 1)):
+        for band in slices(len(piece), max(_CACHED_VALUES // max(sums.shape[2], 1), 1)):
             low, high, differences = parts[:, band]
             middle = low + high - differences
             rough = (high * 2.0**_HALF_BITS + middle) * 2.0**_HALF_BITS + low

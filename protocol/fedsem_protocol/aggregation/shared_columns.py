@@ -13,7 +13,7 @@ from fedsem_protocol.aggregation.residues import Residues
 @dataclass(frozen=True, repr=False)
 class SharedColumns:
     own: Residues
-    """This holder's shares, as primes by its own columns by rows."""
+    """This holder's shares, as primes by its own columns by rows. A factor's are not reduced until they are sent."""
     holders: Bools
     """Sharers by columns: who has a share. This is public."""
     place: int
@@ -69,7 +69,7 @@ class SharedColumns:
         """Return this holder's shares of all the columns, as primes by rows by columns."""
         shares = residues.zeros(len(self.own), self.count, self.rows)
         shares[:, where(self.is_own)] = self.own
-        return shares.mT
+        return residues.reduced(shares, shares).mT
 
 
 def holders_of(holders: Bools, picks: Ints) -> Bools:

@@ -57,15 +57,14 @@ class SharedTerms:
 
     def _columns(self, holders: Bools, factor: Factor, *crossed: Floats | Ints) -> SharedColumns:
         """A factor is linear in the variables. So a product ab adds c·a times b to it, where c is what 1 would add."""
-        if _is_exact(factor):
-            own = residues.of_integers(np.ascontiguousarray(factor.values.T), self.scale.primes)
-        else:
-            own = residues.shifted(self._rounded(factor.values), self.scale.factor_bits - self.scale.bits)
+        own = self._whole(factor.values)
+        if self.scale.has_products and not _is_exact(factor):
+            own = residues.shifted(own, self.scale.factor_bits - self.scale.bits)
         columns = SharedColumns(own, holders[:, factor.sources], self.place)
         for of_left, of_right, of_one in zip(crossed[::3], crossed[1::3], crossed[2::3], strict=True):
             length = np.vecdot(of_one, of_one)
             right = np.vecdot(of_right, of_one) / np.where(length > 1e-24, length, np.inf)
-            both = SharedColumns.everyones(self._rounded(np.column_stack([right, of_left])), len(holders), self.place)
+            both = SharedColumns.everyones(self._whole(np.column_stack([right, of_left])), len(holders), self.place)
             left = np.arange(1, both.count)[:, None]
             columns = columns.plus(multiply_out(self.multiplier, both, left, 0 * left))
         return columns
@@ -84,14 +83,17 @@ class SharedTerms:
                 picks = np.arange(pairs.shape[1])[:, None]
             columns = multiply_out(self.multiplier, columns, *pairs)
         columns = reduce(SharedColumns.plus, map(columns.take, picks.T))
-        rounded = sum(not _is_exact(factor) for factor in factors)
-        return replace(
-            columns, own=residues.shifted(columns.own, self.scale.term_bits - rounded * self.scale.factor_bits)
-        )
+        shift = self.scale.term_bits - self.scale.factor_bits * sum(not _is_exact(factor) for factor in factors)
+        own = residues.reduced(columns.own) if len(factors) == 1 and not shift else residues.shifted(columns.own, shift)
+        return replace(columns, own=own)
 
-    def _rounded(self, values: Floats | Ints) -> residues.Residues:
-        whole = round_at_random(np.multiply(values.T, 2.0**self.scale.bits, order="C")).view(np.int64)
-        return residues.of_integers(whole, self.scale.primes)
+    def _whole(self, values: Floats | Ints) -> Ints:
+        """Round all but integers. The same whole numbers stand for their residues modulo every prime."""
+        if values.dtype.kind == "i":
+            whole = np.ascontiguousarray(values.T)
+        else:
+            whole = round_at_random(np.multiply(values.T, 2.0**self.scale.bits, order="C")).view(np.int64)
+        return np.broadcast_to(whole, (self.scale.primes, *whole.shape))
 
 
 def _is_exact(factor: Factor) -> bool:
