@@ -18,8 +18,9 @@ _AS_USUAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("meanstructure", "fixed_x", "conditional_x", "parameterization"), ("default",)),
     **dict.fromkeys(("group_partial", "constraints", "ordered"), ("",)),
     **dict.fromkeys(("do_fit", "h1", "baseline", "implied", "loglik"), (True,)),
-    **dict.fromkeys(("std_ov", "bad_marker_crit", "composites", "marker_int_zero", "group_w_free"), (False,)),
+    **dict.fromkeys(("std_ov", "bad_marker_crit", "marker_int_zero", "group_w_free"), (False,)),
     "start": ("default", "simple", "Mplus"),
+    "composites_cov": ("default", "free"),
     "model_type": ("sem", "cfa"),
 }
 _SPELLED_OUT = {
@@ -33,7 +34,7 @@ _SPELLED_OUT = {
 """An estimator with its own test is short for another estimator with that test and one of these kinds of errors."""
 
 _UNSUPPORTED = """
-    allow_empty_cell auto_cov_x bad_marker_crit baseline bounds categorical composites constraints
+    allow_empty_cell auto_cov_x bad_marker_crit baseline bounds categorical constraints
     correlation do_fit estimator_args fit_by_level group_w_free h1 implied level_label link
     loglik marker_int_zero model_type nacov observed_information ov_order ridge rstarts sample_th
     sample_cov_robust scaled_test standard_test start std_ov wls_v zero_add zero_keep_margins

@@ -151,6 +151,9 @@ class Options(BaseModel):
     effect_coding: Annotated[tuple[Coding, ...], BeforeValidator(_coded)] = Field(
         default=(), description="Make each factor's loadings average 1, and its indicators' intercepts add up to 0."
     )
+    composites: bool = Field(
+        default=True, description="Relate a composite's parts to others only through it. Else they are predictors."
+    )
     rotation: RotationName = Field(default="geomin", description="How the factors of an efa() block are rotated.")
     rotation_se: Literal["bordered", "delta"] = Field(
         default="bordered", description="Errors after rotation: lavaan's default, or the exact delta method."

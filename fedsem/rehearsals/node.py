@@ -74,7 +74,8 @@ def _play(home: NodeHome, orders: queue.Queue[dict[str, Any]], decisions: Path) 
     levels, ordinal = found_levels(snapshot.table), [column.name for column in preview if column.is_ordinal]
     _say(fingerprint=fingerprint(identity.public), key=order["key"], problems=problems, levels=levels, ordinal=ordinal)
     federation = orders.get()
-    cache.levels, cache.numbers = federation["levels"], {each.name for each in preview if each.type == "category"}
+    cache.numbers = {column.name for column in preview if column.type == "category" or column.is_ordinal}
+    cache.levels = federation["levels"]
     membership.enrol(home, federation["url"], federation["invitation"])
     membership.edit(home, "peers", federation["peers"])
     run_node(home, cache, on_hold=partial(_decide, order["custodians"], decisions), on_connect=_say)
@@ -157,7 +158,8 @@ def _variable(column: sources.ColumnPreview, in_small_source: bool) -> dict[str,
     label = column.label[:LONGEST_LABEL]
     if column.type == "number" or (column.type == "category" and not in_small_source):
         return {"label": label, "shareable": True, "namespace": column.name}
-    return {"label": label, "type": "category", "shareable": True, "namespace": column.name}
+    kind = "category" if column.is_ordinal else column.type
+    return {"label": label, "type": kind, "shareable": True, "namespace": column.name}
 
 
 def _listen(orders: queue.Queue[dict[str, Any]], root: Path) -> None:

@@ -3,7 +3,11 @@
 with_preset <- function(preset) {
   function(model, data, ..., datasets = NULL, mode = NULL) {
     options <- as_options(preset = preset, ...)
-    fit_model(data, list(model = as_models(model), options = options, datasets = as_array(datasets), mode = mode))
+    body <- list(model = as_models(model), options = options, datasets = as_array(datasets), mode = mode)
+    quietly <- if (isFALSE(options$warn)) suppressWarnings else identity
+    fit <- quietly(fit_model(if (!missing(data)) data, body))
+    if (inherits(fit, "fedsem_fit")) fit$call <- match.call()
+    fit
   }
 }
 
@@ -17,7 +21,7 @@ fit_model <- function(data, body) {
     body$study <- data$id
     data <- data$connection
   } else if (!inherits(data, "fedsem_connection")) {
-    fail("bad-option", "data must be a study or a connection. To fit a table of your own, use lavaan.")
+    fail("bad-option", "data must be a study or a connection. For a table or matrix of your own, use lavaan.")
   } else if (is.null(body$options$vcov)) {
     # Outside a study, asking for it later would trouble the custodians again.
     body$options$vcov <- TRUE
@@ -39,15 +43,16 @@ finish <- function(connection, status) {
     result <- ask(connection, route("jobs", status$id, "result"))
   }
   origin <- list(connection = connection, job = status$id, study = status$study)
+  results <- if (is.null(result$results)) list(result) else result$results
+  for (each in unique(unlist(lapply(results, `[[`, "warnings"), recursive = FALSE, use.names = FALSE))) {
+    warning(warningCondition(each$message, code = each$code, class = "fedsem_warning"))
+  }
   if (is.null(result$results)) return(as_fit(result, origin))
   fits <- Map(function(each, name) as_fit(each, c(origin, name = name)), result$results, names(result$results))
   structure(fits, origin = origin, class = "fedsem_fits")
 }
 
-as_fit <- function(result, origin) {
-  for (each in result$warnings) warning(warningCondition(each$message, code = each$code, class = "fedsem_warning"))
-  structure(c(result, list(origin = origin)), class = "fedsem_fit")
-}
+as_fit <- function(result, origin) structure(c(result, list(origin = origin)), class = "fedsem_fit")
 
 as_models <- function(model) {
   if (is.list(model)) lapply(model, as_models) else if (!is.null(model)) paste(model, collapse = "\n")

@@ -22,8 +22,38 @@ confint.fedsem_fit <- function(object, parm, level = object$options$confidence, 
   if (level != object$options$confidence) fail("bad-option", paste("Fit again with confidence =", level))
   table <- free_parameters(object)
   ends <- paste(format(50 * c(1 - level, 1 + level), trim = TRUE), "%")
-  intervals <- matrix(c(table$ci_lower, table$ci_upper), ncol = 2, dimnames = list(table$name, ends))
+  intervals <- matrix(c(table$ci.lower, table$ci.upper), ncol = 2, dimnames = list(table$name, ends))
   if (missing(parm)) intervals else intervals[parm, , drop = FALSE]
+}
+
+# As in lavaan, one group's moments stand alone, and those of several groups or levels are in a named list.
+by_block <- function(fit, moments_of) {
+  found <- lapply(fit$blocks, function(block) Filter(Negate(is.null), moments_of(block)))
+  names(found) <- vapply(fit$blocks, function(block) paste(c(block$group, block$level), collapse = "."), "")
+  if (length(found) == 1) found[[1]] else found
+}
+
+fitted.fedsem_fit <- function(object, ...) {
+  by_block(object, function(block) list(
+    cov = as_matrix(block$implied$covariance, block$observed, block$observed),
+    mean = if (!is.null(block$implied$mean)) stats::setNames(as_numbers(block$implied$mean), block$observed)
+  ))
+}
+
+residuals.fedsem_fit <- function(object, type = c("raw", "cor", "normalized", "standardized"), ...) {
+  type <- match.arg(type)
+  matrices <- fedsem_table(object, "residuals")
+  kinds <- paste0(if (type %in% c("raw", "cor")) "residual" else type, c("_covariance", "_mean"))
+  if (type == "cor") kinds <- c("residual_correlation", "")
+  by_block(object, function(block) {
+    found <- lapply(kinds, function(kind) matrices[[paste(c(kind, block$group, block$level), collapse = ".")]])
+    if (is.null(found[[1]])) fail("unknown-table", sprintf("The model is too large for %s residuals.", type))
+    list(type = type, cov = found[[1]], mean = if (!is.null(found[[2]])) found[[2]][, 1])
+  })
+}
+
+fitMeasures.fedsem_fit <- function(object, fit.measures = "all", ...) {
+  fedsem_fit_measures(object, if (!identical(fit.measures, "all")) tolower(fit.measures))
 }
 
 nobs.fedsem_fit <- function(object, ...) object$data$rows_used

@@ -15,8 +15,10 @@ print_warnings <- function(warnings) {
 
 print_heading <- function(fit, measures) {
   outcome <- if (fit$converged) "converged" else "DID NOT CONVERGE"
-  cat(sprintf("A fedsem fit by %s of %d rows at %d nodes, which %s.\n\n",
+  cat(sprintf("A fedsem fit by %s of %d rows at %d nodes, which %s.\n",
               fit$method$estimator, nobs(fit), length(fit$federation$nodes), outcome))
+  groups <- unlist(lapply(fit$data$groups, function(group) sprintf("%s (%d)", group$label, group$rows)))
+  cat(sprintf("Groups: %s. The reference group is %s.\n", toString(groups), fit$blocks[[1]]$group), "\n", sep = "")
   all <- fedsem_fit_measures(fit)
   shown <- all[grepl(measures, names(all)) & !is.na(all)]
   text <- format(round(shown, 3), drop0trailing = TRUE)
@@ -35,22 +37,44 @@ print.fedsem_fits <- function(x, ...) {
   invisible(x)
 }
 
-summary.fedsem_fit <- function(object, fit.measures = FALSE, standardized = FALSE, ci = FALSE, rsquare = FALSE, ...) {
+SECTIONS <- c(`=~` = "Latent Variables", `<~` = "Composites", `~` = "Regressions", `~~` = "Covariances",
+              `~1` = "Intercepts", `|` = "Thresholds", variance = "Variances", `~*~` = "Scaling Factors",
+              `:=` = "Defined Parameters")
+
+# These are shown whenever the fit was asked for them.
+FURTHER_TABLES <- c(wald = "Wald test", score_tests = "Score tests", reliability = "Reliability", effects = "Effects",
+                    paths = "Indirect paths", simple_slopes = "Simple slopes")
+
+summary.fedsem_fit <- function(object, fit.measures = FALSE, standardized = FALSE, ci = FALSE, rsquare = FALSE,
+                               modindices = FALSE, ...) {
   columns <- c("lhs", "op", "rhs", "group", "level", "label", "est", "se", "z", "pvalue",
-               if (ci) c("ci_lower", "ci_upper"), if (standardized) c("std_lv", "std_all"))
+               if (ci) c("ci.lower", "ci.upper"), if (standardized) c("std.lv", "std.all"))
   indices <- if (fit.measures) "|cfi|tli|rmsea|rmsea.ci.lower|rmsea.ci.upper|srmr|aic|bic" else ""
+  titles <- c(if (rsquare) c(r2 = "R-square"), FURTHER_TABLES[lengths(object[names(FURTHER_TABLES)]) > 0],
+              if (modindices) c(modification_indices = "Modification indices"))
   parts <- list(
     fit = object, measures = sprintf("^(chisq|df|pvalue%s)(.scaled|.robust)?$", indices),
-    parameters = fedsem_table(object)[columns], r2 = if (rsquare) fedsem_table(object, "r2")
+    parameters = fedsem_table(object)[columns],
+    tables = stats::setNames(lapply(names(titles), fedsem_table, fit = object), titles)
   )
   structure(parts, class = "fedsem_summary")
 }
 
+in_sections <- function(table) {
+  section <- SECTIONS[ifelse(table$op == "~~" & table$lhs == table$rhs, "variance", table$op)]
+  title <- paste0(section, ifelse(is.na(table$group), "", paste(", group", table$group)),
+                  ifelse(is.na(table$level), "", paste(",", table$level)))
+  block <- ifelse(table$op == ":=", "", paste(table$group, table$level))
+  in_order <- order(match(block, block), match(section, SECTIONS))
+  split(table[setdiff(names(table), c("group", "level"))], factor(title, unique(title[in_order])))
+}
+
 print.fedsem_summary <- function(x, ...) {
   print_heading(x$fit, x$measures)
-  for (table in Filter(length, list(x$parameters, x$r2))) {
-    cat("\n")
-    print_frame(table)
+  tables <- c(in_sections(x$parameters), Filter(length, x$tables))
+  for (title in names(tables)) {
+    cat("\n", title, ":\n", sep = "")
+    print_frame(tables[[title]])
   }
   print_warnings(x$fit$warnings)
   invisible(x)

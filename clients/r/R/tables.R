@@ -16,15 +16,31 @@ as_matrix <- function(rows, row_names = NULL, column_names = NULL) {
 
 fedsem_table <- function(fit, table = "parameters") {
   table <- gsub(".", "_", table, fixed = TRUE)
+  if (table == "standardized") return(dotted(standardized_solution(fit$origin)))
   found <- fit[[table]]
   if (is.null(found) && isFALSE(fit$options[[table]]) && !is.null(fit$origin$study)) found <- refit(fit, table)[[table]]
   if (is.null(found)) {
     fail("unknown-table", sprintf("The fit has no table %s. If that is an option, set it and fit again.", table))
   }
-  if (!is.null(names(found))) return(as_frame(list(found)))
-  if (!length(found) || is.null(found[[1]]$values)) return(as_frame(found))
+  if (!is.null(names(found))) return(dotted(as_frame(list(found))))
+  if (!length(found) || is.null(found[[1]]$values)) return(dotted(as_frame(found)))
   names <- vapply(found, function(each) paste(c(each$name, each$group, each$level), collapse = "."), "")
   stats::setNames(lapply(found, function(each) as_matrix(each$values, each$rows, each$columns)), names)
+}
+
+# lavaan writes std.all where the coordinator writes std_all.
+dotted <- function(named) stats::setNames(named, gsub("_", ".", names(named), fixed = TRUE))
+
+# The coordinator works this table out as CSV, in which an apostrophe keeps a spreadsheet from running a cell.
+standardized_solution <- function(origin) {
+  response <- respond(origin$connection, route("jobs", origin$job, "result.csv"), query = list(table = "standardized"))
+  text <- httr2::resp_body_string(response, "UTF-8")
+  table <- utils::read.csv(text = text, colClasses = "character", na.strings = "", encoding = "UTF-8")
+  table[] <- lapply(table, function(column) sub("^'( *[-=+@])", "\\1", column))
+  if (!is.null(origin$name)) table <- table[table$model == origin$name, ]
+  table$rhs[is.na(table$rhs)] <- ""
+  numbers <- lapply(table[c("est_std", "se", "z", "pvalue", "ci_lower", "ci_upper")], as.numeric)
+  list2DF(c(table[c("lhs", "op", "rhs", "group", "level", "label")], numbers))
 }
 
 refit <- function(fit, option) {
@@ -33,7 +49,7 @@ refit <- function(fit, option) {
 }
 
 fedsem_fit_measures <- function(fit, measures = NULL) {
-  all <- stats::setNames(as_numbers(fit$fit), gsub("_", ".", names(fit$fit), fixed = TRUE))
+  all <- dotted(as_numbers(fit$fit))
   unknown <- setdiff(measures, names(all))
   if (length(unknown)) {
     fail("unknown-measure", sprintf("The fit has no %s. It has %s.", toString(unknown), toString(names(all))))

@@ -24,9 +24,11 @@ fedsem_result(connection, job)
   \item{job}{The id of an earlier job.}
 }
 \value{
-A fit, which has methods for \code{summary} (with lavaan's \code{fit.measures}, \code{standardized}, \code{ci} and
-\code{rsquare}), \code{coef}, \code{vcov}, \code{confint}, \code{anova}, \code{logLik}, \code{nobs} and
-\code{as.data.frame}. Several models, or an invariance sequence, give a named list of fits, which prints as its comparison.
+A fit, which has methods for \code{summary} (with lavaan's \code{fit.measures}, \code{standardized}, \code{ci},
+\code{rsquare} and \code{modindices}), \code{coef}, \code{vcov}, \code{confint}, \code{fitted}, \code{residuals} (of
+\code{type} \code{"raw"}, \code{"cor"}, \code{"normalized"} or \code{"standardized"}), \code{update}, \code{anova},
+\code{logLik}, \code{nobs}, \code{as.data.frame} and lavaan's \code{fitMeasures}.
+Several models, or an invariance sequence, give a named list of fits, which prints as its comparison.
 }
 \seealso{\code{\link{fedsem_table}}, \code{\link{fedsem_moments}}}
 \examples{\dontrun{

@@ -11,7 +11,8 @@ fedsem_save(fit, file, table = "parameters", standardized = FALSE)
 }
 \arguments{
   \item{fit}{What \code{\link{fedsem_sem}} returns.}
-  \item{table}{A table's name, such as \code{"r2"}, \code{"modification_indices"}, \code{"effects"},
+  \item{table}{A table's name, such as \code{"standardized"}, \code{"r2"},
+    \code{"modification_indices"}, \code{"effects"},
     \code{"score_tests"}, \code{"reliability"} or \code{"residuals"}.}
   \item{measures}{Names as in lavaan's \code{fitMeasures}. By default all.}
   \item{file}{Its suffix chooses the report (\file{.html}), a table (\file{.csv}) or the diagram (\file{.svg},

@@ -81,7 +81,10 @@ class _BlockStart:
         self._names, self._observed = part.block.variables, len(sample)
         self._cells, self._target, self._source = part.cells, part.cells.row, part.cells.column
         self._is_fixed = structure.parameter[part.rows] < 0
-        self._is_loading = np.array([row.op == "=~" for row in structure.table.rows[part.rows]])
+        rows, sums = structure.table.rows[part.rows], part.block.composites if part.block.parts else {}
+        self._is_loading = np.array([row.op == "=~" and row.lhs not in sums for row in rows])
+        self._weights = {name: np.flatnonzero([row.lhs == name and bool(row.moved) for row in rows]) for name in sums}
+        self._is_of_parts = np.array([part.block.is_about_part(row) for row in rows])
         self._is_variance = part.cells.is_variance
         self._values = structure.fixed[part.rows].copy()
         self._covariance = np.eye(len(self._names))
@@ -96,12 +99,15 @@ class _BlockStart:
             for factor in range(self._observed, len(names))
         }
         indicators = {name: [names[i] for i in self._target[its].tolist()] for name, its in measures.items()}
+        of_parts = self._values.copy()
+        for place, (name, weights) in enumerate(self._weights.items()):
+            self._compose(names.index(name), weights, of_parts, is_mirrored=bool(attempt >> place % 2 & 1))
         for name in lower_order_first(indicators):
             if len(measures[name]):
                 self._measure(names.index(name), measures[name], attempt)
         for factors in self._exploratory:
             self._explore(factors)
-        is_regression = self._cells.is_path & ~self._is_loading & ~self._is_fixed
+        is_regression = self._cells.is_path & ~self._is_loading & ~self._is_fixed & ~self._is_of_parts
         if attempt == 2:
             self._values[is_regression] = 0.05
         elif is_regression.any():
@@ -109,7 +115,7 @@ class _BlockStart:
         self._covary()
         if attempt == 2 and self._is_between:
             self._values[self._is_variance & (self._target >= self._observed)] *= -0.3
-        return self._values
+        return np.where(self._is_of_parts, of_parts, self._values)
 
     def _measure(self, factor: int, rows: Ints, attempt: int) -> None:
         indicators = self._target[rows]
@@ -122,6 +128,29 @@ class _BlockStart:
         shared = np.bincount(self._target[self._is_loading])[indicators]
         self._values[rows] = loadings / sd / shared
         self._explained[indicators] = np.maximum(self._explained[indicators], loadings**2)
+
+    def _compose(self, composite: int, weights: Ints, values: Floats, is_mirrored: bool) -> None:
+        """Start from the parts' first canonical variate with the rest. The optimizer cannot reverse a fixed weight."""
+        covariance, is_pivot = self._covariance, self._source[weights] == composite
+        parts = np.where(is_pivot, self._target[weights], self._source[weights])
+        others = np.setdiff1d(np.arange(self._observed), parts)
+        direction = np.ones(len(parts))
+        if len(others):
+            across = covariance[np.ix_(parts, others)]
+            explained = across @ np.linalg.lstsq(covariance[np.ix_(others, others)], across.T)[0]
+            sizes, vectors = np.linalg.eig(np.linalg.lstsq(covariance[np.ix_(parts, parts)], explained)[0])
+            direction = vectors[:, np.argmax(sizes.real)].real
+        lead = direction[is_pivot][0]
+        lead = np.copysign(0.1, -lead) if is_mirrored else np.copysign(max(abs(lead), 0.02), lead)
+        values[weights] = np.where(self._is_fixed[weights], values[weights], -direction / lead)
+        sums = np.where(is_pivot, 1, -values[weights]) / values[weights][is_pivot]
+        covariance[composite] = covariance[:, composite] = sums @ covariance[parts]
+        covariance[composite, composite] = sums @ covariance[parts, composite]
+        slopes = covariance[composite] / covariance[composite, composite]
+        residual, target, source = covariance - np.outer(slopes, covariance[composite]), self._target, self._source
+        rows = np.isin(target, parts[~is_pivot])
+        values[rows] = np.where(self._cells.is_path, slopes[target], residual[target, source])[rows]
+        values[rows & self._cells.is_intercept] = 0
 
     def _explore(self, factors: list[int]) -> None:
         """Start the uncorrelated factors of an efa() block from principal axes, turned to echelon form."""

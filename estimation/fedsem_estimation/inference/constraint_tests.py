@@ -32,7 +32,8 @@ def score_tests(released: Iterable[ModificationIndex], iterate: ModelIterate, ro
         found.append(
             ScoreTest(
                 lhs=index["lhs"], op=index["op"], rhs=index["rhs"], group=index["group"], level=index["level"],
-                x2=index["mi"], df=1, pvalue=upper_tail(index["mi"], 1), epc=index["epc"],
+                x2=index["mi"], df=1, pvalue=upper_tail(index["mi"], 1),
+                epc=None if index["op"] == "<~" else index["epc"],
             )
         )  # fmt: skip
     return sorted([*found, *_of_constraints(iterate, rows)], key=lambda test: -test["x2"])

@@ -71,7 +71,7 @@ class Estimates:
         jacobian *= structure.unit[:, None]
         return Quantities.join(
             [
-                self.standardize(index, part.cells, value[part.rows], jacobian[part.rows])
+                self.standardize(index, structure.table.stated_cells[index], value[part.rows], jacobian[part.rows])
                 for index, part in enumerate(structure.parts)
             ]
         )
@@ -138,7 +138,7 @@ class Estimates:
         """As in lavaan, there is a row for each free row of the table, under its label if it has one."""
         table = self.iterate.structure.table
         free = [
-            at for at, row in enumerate(table.rows) if row.free >= 0 and not table.blocks[row.block].is_auxiliary(row)
+            at for at, row in enumerate(table.rows) if row.free >= 0 and not table.blocks[row.block].is_unreported(row)
         ]
         names = [row.label or full_name(row, table.blocks[row.block]) for row in map(table.rows.__getitem__, free)]
         jacobian = self.rows.jacobian[free]
@@ -152,6 +152,8 @@ class Estimates:
             explained = (1 - ram.residual.diagonal() / ram.covariance.diagonal()).tolist()
             placed, names = part.block.placed, part.block.variables
             for index in sorted(set(part.cells.row[part.cells.is_path].tolist())):
+                if names[index] in part.block.parts:
+                    continue
                 r2 = number(explained[index]) if explained[index] <= 1 else None
                 found.append({**placed, "variable": names[index], "r2": r2})
         return found

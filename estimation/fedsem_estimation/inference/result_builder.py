@@ -22,7 +22,7 @@ from fedsem_estimation.inference.numbers import number
 from fedsem_estimation.inference.reliability import reliabilities
 from fedsem_estimation.inference.residual_tests import residual_tests
 from fedsem_estimation.inference.slopes import simple_slopes
-from fedsem_estimation.model.table import ParameterTable
+from fedsem_estimation.model.table import ParameterTable, Row
 from fedsem_estimation.options import Options
 from fedsem_estimation.result import (
     Constraint,
@@ -73,7 +73,7 @@ class ResultBuilder:
             "blocks": [block.report() for block in self._blocks],
             "versions": dict(_VERSIONS),
             "federation": None,
-            "modification_indices": self._modification_indices(fixed_or_absent)
+            "modification_indices": self._modification_indices(_freeable)
             if options.modification_indices
             else None,
             "effects": [each for its in graphs for each in self._derived.effects(its)] if options.effects else None,
@@ -187,7 +187,7 @@ class ResultBuilder:
         for row, estimate in zip(table.rows, reported, strict=True):
             if estimate["se"] is None and any(pairs.any() for pairs in self.context.unseen):
                 estimate.update({"est": None, "std_lv": None, "std_all": None})  # No data bear on it.
-            if not table.blocks[row.block].is_auxiliary(row):
+            if not table.blocks[row.block].is_unreported(row):
                 yield {**table.named(row), "label": row.label, "free": row.free >= 0, **estimate}
         defined = zip(table.definitions.items(), self._derived.definitions(), strict=True)
         for (name, expression), estimate in sorted(defined, key=lambda each: each[0][1].position):
@@ -202,7 +202,7 @@ class ResultBuilder:
 
     def _matrices(self) -> Iterator[Matrix]:
         for part in self.model.fit.iterate.structure.parts:
-            yield from fitted_matrices(part, self._estimates.rows.value[part.rows], self._table.meanstructure)
+            yield from fitted_matrices(part, (self._estimates.rows.value / self._table.gains)[part.rows], self._table.meanstructure)
 
 
 _VERSIONS = {
@@ -211,3 +211,7 @@ _VERSIONS = {
     "numpy": np.__version__,
     "scipy": scipy.__version__,
 }
+
+
+def _freeable(table: ParameterTable, block: int) -> Iterator[Row]:
+    return (row for row in fixed_or_absent(table, block) if not table.blocks[block].is_about_part(row))

@@ -13,6 +13,7 @@ from fedsem_base.errors import ModelError, UnsupportedError
 from fedsem_estimation.limits import MAX_PARAMETERS, MAX_VARIABLES, require_at_most
 from fedsem_estimation.model import defaults
 from fedsem_estimation.model.auxiliary import saturated_correlates, with_auxiliary
+from fedsem_estimation.model.composites import composed, require_composable
 from fedsem_estimation.model.defaults import Roles
 from fedsem_estimation.model.effect_coding import code_effects
 from fedsem_estimation.model.equalities import full_name, number_parameters, partial_keys
@@ -34,7 +35,7 @@ def build_table(
 ) -> ParameterTable:
     """`known` has the number of thresholds of each ordinal variable, once the data have shown it."""
     placed = place_sections(statements, groups)
-    roles = [Roles.of(section) for section, _, _ in placed]
+    roles = [Roles.of(section, options) for section, _, _ in placed]
     is_fixed_x = options.fixes_x(is_ordinal=has_ordinal(roles, options))
     blocks = tuple(
         with_auxiliary(its.block(group, groups[group], level, is_fixed_x), options)
@@ -48,6 +49,8 @@ def build_table(
     rows: list[Row] = []
     sums: list[tuple[list[int], Literal["==", "<", ">"], float]] = []
     for index, ((section, _, _), block) in enumerate(zip(placed, blocks, strict=True)):
+        require_composable(section, block, options)
+        first = len(rows)
         ones = roles[index].markers(options) - (freed_markers if block.group > 0 else set())
         ones |= {(name, "~~", name) for name in roles[index].standardized(options)}
         ones |= {(name, "~*~", name) for name in thresholds}
@@ -63,7 +66,8 @@ def build_table(
             if key_of(row.lhs, row.op, row.rhs) not in section.terms:
                 rows.append(row)
             require_at_most(len(rows), MAX_PARAMETERS, "parameters")
-        _check_paths(section)
+        rows[first:] = composed(rows[first:], block, meanstructure)
+        _check_paths(section, block)
     of_derived = list(mark_derived(rows, thresholds, options))
     sums += [(members, "==", total) for members, total in code_effects(rows, roles, blocks, options)]
     exploration = explore(rows, roles, blocks, options)
@@ -85,7 +89,6 @@ def build_table(
         (
             *about_groups(statements, options, groups),
             *_zero_means(rows, blocks, thresholds),
-            *_about_composites(roles),
             *of_derived,
         ),
         products,
@@ -151,7 +154,7 @@ def _defaults(roles: Roles, blocks: Sequence[Block], index: int, options: Option
         defaults.default_means(block, index, options, blocks[-1].observed) if means else (),
     ):
         is_freed = frees_variances and row.is_variance and row.value == 1 and row.lhs not in roles.exploratory
-        yield replace(row, value=None) if is_freed or block.is_auxiliary(row) else row
+        yield replace(row, value=None) if is_freed or row.lhs in block.auxiliary else row
 
 
 def _check_variables(blocks: Sequence[Block], products: dict[str, tuple[str, ...]], options: Options) -> None:
@@ -174,10 +177,10 @@ def _check_variables(blocks: Sequence[Block], products: dict[str, tuple[str, ...
         )
 
 
-def _check_paths(section: Section) -> None:
+def _check_paths(section: Section, block: Block) -> None:
     for term in section.terms.values():
-        if term.op == "~" and term.rhs not in section.composites.get(term.lhs, [term.rhs]):
-            message = f"{term.position}: A composite ({term.lhs}) as the outcome of a regression is not supported."
+        if term.op == "~" and not block.parts and term.rhs not in section.composites.get(term.lhs, [term.rhs]):
+            message = f"{term.position}: With composites off, a composite ({term.lhs}) cannot be regressed."
             raise UnsupportedError("unsupported-operator", f"{message} Regress its parts on {term.rhs}.")
         if term.op == "~" and (term.rhs, "=~", term.lhs) in section.terms:
             message = f"{term.lhs} ~ {term.rhs} is the same path as {term.rhs} =~ {term.lhs}. Keep one."
@@ -212,12 +215,3 @@ def _zero_means(rows: Sequence[Row], blocks: Sequence[Block], ordinal: Mapping[s
     if names:
         message = f"This preset fixes the means of {', '.join(names)} to 0."
         yield {"code": "zero-mean", "message": f"{message} Use fixed_x, or free each as in x ~ 1."}
-
-
-def _about_composites(roles: Sequence[Roles]) -> Iterator[FitWarning]:
-    if names := dict.fromkeys(name for its in roles for name in its.composites):
-        message = (
-            f"The parts of {', '.join(names)} are predictors that covary freely with all other observed predictors, as "
-            "in lavaan 0.6. From 0.7, lavaan lets them relate to other variables only through their composite."
-        )
-        yield {"code": "composites", "message": message}

@@ -83,6 +83,7 @@ class Diagnosis:
             "parameters": [
                 {**table.named(row), "label": row.label, "free": row.free >= 0, "value": row.value, "user": row.user}
                 for row in table.rows
+                if row.lhs not in table.blocks[row.block].parts
             ],
             "warnings": self.warnings,
         }

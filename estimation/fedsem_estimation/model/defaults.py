@@ -24,9 +24,11 @@ class Roles:
     exogenous: tuple[str, ...]
     composites: dict[str, dict[str, None]]
     exploratory: dict[str, str]
+    parts: tuple[str, ...]
 
     @classmethod
-    def of(cls, section: Section) -> "Roles":
+    def of(cls, section: Section, options: Options) -> "Roles":
+        parts: list[str] = []
         latent: dict[str, list[str]] = {name: [] for name in section.latent}
         loaded: list[str] = []
         outcomes: dict[str, None] = {}
@@ -35,6 +37,9 @@ class Roles:
         for term in section.terms.values():
             if term.op == "=~":
                 latent[term.lhs].append(term.rhs)
+                loaded.append(term.rhs)
+            elif term.op == "~" and options.composites and term.rhs in section.composites.get(term.lhs, ()):
+                parts.append(term.rhs)
                 loaded.append(term.rhs)
             elif term.op == "~":
                 outcomes[term.lhs] = predictors[term.rhs] = None
@@ -54,13 +59,15 @@ class Roles:
             tuple(exogenous),
             section.composites,
             section.exploratory,
+            tuple(parts),
         )
 
     def block(self, group: int, label: str | None, level: Level | None, is_fixed_x: bool) -> Block:
-        x, latent, composites = self.exogenous, tuple(self.latent), tuple(self.composites)
+        x, latent = self.exogenous, tuple(self.latent)
+        composites = {name: tuple(parts) for name, parts in self.composites.items()}
         named = dict.fromkeys(self.exploratory.values())
         sets = tuple(tuple(factor for factor in latent if self.exploratory.get(factor) == name) for name in named)
-        return Block(group, label, level, self.observed, latent, x, x * is_fixed_x, composites, sets)
+        return Block(group, label, level, self.observed, latent, x, x * is_fixed_x, composites, sets, parts=self.parts)
 
     def markers(self, options: Options) -> set[Key]:
         """List the first loadings and weights that are 1 unless the text says otherwise."""
@@ -68,7 +75,8 @@ class Roles:
             return set()
         found: set[Key] = {(name, "~", next(iter(parts))) for name, parts in self.composites.items()}
         if not (options.std_lv or "loadings" in options.effect_coding):
-            found |= {(name, "=~", its[0]) for name, its in self.latent.items() if its and name not in self.exploratory}
+            scaled = {*self.exploratory, *self.composites}
+            found |= {(name, "=~", its[0]) for name, its in self.latent.items() if its and name not in scaled}
         return found
 
     def standardized(self, options: Options) -> set[str]:
@@ -87,7 +95,7 @@ def default_covariances(roles: Roles, block: Block, index: int, options: Options
             yield Row(name, "~~", name, index, value)
     first = [name for name in block.latent if name not in roles.indicators and name not in roles.outcomes]
     final = [name for name in roles.outcomes if name not in roles.indicators and name not in roles.predictors]
-    final = [name for name in final if name not in roles.composites]
+    final = [name for name in final if roles.parts or name not in roles.composites]
     final.sort(key=lambda name: block.latent.index(name) if name in roles.latent else len(block.latent))
     pairs: dict[tuple[str, str], float | None] = {}
     for names, is_on, is_orthogonal in (

@@ -83,11 +83,13 @@ def _merge_references(sets: dict[Hashable, list[int]], targets: set[int]) -> Non
 
 def _kind(row: Row, block: Block) -> str | None:
     """The row's name in `group_equal`."""
+    if block.is_unreported(row):
+        return None
     if row.op in ("=~", "~"):
         return {"=~": "loadings", "~": "regressions", "<~": "composite.weights"}[block.operator(row)]
     if row.op in ("|", "~*~"):
         return "thresholds" if row.op == "|" else None
-    if row.lhs in block.exogenous or block.is_auxiliary(row):
+    if row.lhs in block.exogenous:
         return None
     latent = row.lhs in block.latent
     if row.op == "~1":

@@ -91,7 +91,7 @@ class Structure:
         parameter, basis_changes = table.parameter, tuple(find_basis_changes(table))
         fixed = fixed_in_fitted_basis(table, basis_changes)
         parts = _parts(table, fixed.tolist(), scale)
-        unit = np.concatenate([part.cells.units(part.scale) for part in parts])
+        unit = np.concatenate([part.cells.units(part.scale) for part in parts]) * table.gains
         is_free = parameter >= 0
         own_unit = np.ones(table.size + 1)
         own_unit[parameter[::-1]] = unit[::-1]  # the first of equal rows sets the parameter's unit
@@ -213,6 +213,9 @@ def _scale_latent(table: ParameterTable, block: int, fixed: list[float], scales:
     """Guess each factor's standard deviation from a fixed loading, a fixed variance, or an indicator."""
     loadings, rows = table.loadings[block], table.rows[table.spans[block]]
     variances = {row.lhs: row.value for row in rows if row.op == "~~" and row.value and row.is_variance}
+    for row in rows:
+        if row.value and table.blocks[block].operator(row) == "<~":  # A fixed weight gives a composite its units.
+            scales.setdefault(row.lhs, scales.get(row.rhs, 1) * abs(row.value))
     for name in lower_order_first(loadings):
         its = loadings[name]
         marked = [scales.get(indicator, 1) / abs(fixed[row]) for indicator, row in its.items() if fixed[row]]

@@ -9,6 +9,7 @@ from operator import attrgetter
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.model.cells import COVARIANCE, INTERCEPT, PATH, SCALING, THRESHOLD, Cells
@@ -37,6 +38,10 @@ class Row(Struct, frozen=True):
     user: bool = False
     derived: bool = False
     """This marks an ordinal variable's residual variance or scaling factor, whichever follows from the rest."""
+    moved: tuple[str, str] | None = None
+    """A composite's weight is fitted in another cell than its own."""
+    gain: float = 1.0
+    """The row's value is this times its cell's."""
 
     @property
     def is_variance(self) -> bool:
@@ -47,6 +52,8 @@ class Row(Struct, frozen=True):
         """The row and column in its RAM matrix: for a path, its target and source."""
         if self.op in ("~1", "|"):
             return self.lhs, self.lhs
+        if self.moved:
+            return self.moved
         return (self.rhs, self.lhs) if self.op == "=~" else (self.lhs, self.rhs)
 
 
@@ -62,24 +69,29 @@ class Block:
     exogenous: tuple[str, ...]
     """The observed variables that only predict."""
     fixed_x: tuple[str, ...]
-    composites: tuple[str, ...] = ()
-    """These latent variables are weighted sums. A regression of one is a weight, and is written `<~`."""
+    composites: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """These latent variables are weighted sums. A regression of one on its part is a weight, and is written `<~`."""
     exploratory: tuple[tuple[str, ...], ...] = ()
     """This lists the factors of each efa() block."""
     auxiliary: tuple[str, ...] = ()
     """These come last among the observed variables. Their parameters are counted, but not reported."""
     has_independent_x: bool = False
+    parts: tuple[str, ...] = ()
+    """These relate to other variables only through a composite. Their own parameters are counted, but not reported."""
 
     @property
     def covarying(self) -> tuple[str, ...]:
         """List the x that covary in the baseline model."""
         return () if self.has_independent_x else self.exogenous
 
-    def is_auxiliary(self, row: Row) -> bool:
-        return row.lhs in self.auxiliary
+    def is_unreported(self, row: Row) -> bool:
+        return row.lhs in self.auxiliary or row.lhs in self.parts
+
+    def is_about_part(self, row: Row) -> bool:
+        return row.lhs in self.parts or row.rhs in self.parts
 
     def operator(self, row: Row) -> Operator:
-        return "<~" if row.op == "~" and row.lhs in self.composites else row.op
+        return "<~" if row.op == "~" and row.rhs in self.composites.get(row.lhs, ()) else row.op
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -146,6 +158,10 @@ class ParameterTable:
         return np.array([0.0 if row.value is None else row.value for row in self.rows])
 
     @cached_property
+    def gains(self) -> Floats:
+        return np.array([row.gain for row in self.rows])
+
+    @cached_property
     def is_measurement(self) -> Bools:
         """Mark all rows but the regressions. As in lavaan, a rotation scales indicators by what these imply."""
         return np.array([row.op != "~" for row in self.rows])
@@ -162,6 +178,14 @@ class ParameterTable:
     @cached_property
     def cells(self) -> list[Cells]:
         return [block.cells(self.rows[span]) for block, span in zip(self.blocks, self.spans, strict=True)]
+
+    @cached_property
+    def stated_cells(self) -> list[Cells]:
+        """Here each composite's weight leads from the part to the composite."""
+        return [
+            block.cells([replace(row, moved=None) for row in self.rows[span]]) if block.parts else cells
+            for block, span, cells in zip(self.blocks, self.spans, self.cells, strict=True)
+        ]
 
     @cached_property
     def loadings(self) -> list[dict[str, dict[str, int]]]:

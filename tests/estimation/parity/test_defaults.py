@@ -103,6 +103,21 @@ def test_parameters_that_group_equal_ties_share_a_label():
         assert [each["label"] for each in result["parameters"] if each["op"] == "=~"] == [None, ".p2.", None] * 2
 
 
+@pytest.mark.parametrize("options", [{}, {"missing": "fiml", "fixed_x": False}, {"estimator": "GLS"}])
+@pytest.mark.parametrize("rest", ["q4 + q5 + q6 ~ c; c ~~ 0*c", "c =~ q4 + q5 + q6"])
+def test_a_lone_composite_is_the_same_with_its_parts_as_predictors(rest, options):
+    columns = survey() | {"q1": survey()["q1"] * 1e4 + 1e6}
+    model, options = f"c <~ -2*q1 + p2 + q7; {rest}", options | {"modification_indices": True, "effects": True}
+    columns["p2"] = columns["p2"] if "missing" in options else columns["q2"]
+    one, other = (fit(model, columns, composites=composites, **options) for composites in (True, False))
+    assert (one["fit"]["chisq"], one["fit"]["df"]) == approx((other["fit"]["chisq"], other["fit"]["df"]))
+    for name in ("c <~ p2", "c <~ q7"):
+        found, expected = ([row(each, name)[key] for key in ("est", "se", "std_all")] for each in (one, other))
+        assert found == approx(expected, rel=1e-4)
+    named = {each[side] for each in one["modification_indices"] for side in ("lhs", "rhs")}
+    assert named.union(each["variable"] for each in one["r2"]).isdisjoint({"q1", "p2", "q7"})
+
+
 def test_no_estimator_is_fitted_as_another():
     results = [fit("f =~ q1 + q2 + q3 + q4", survey(), estimator=name) for name in ESTIMATORS]
     found = {(*column(each, "se").round(8), each["fit"].get("chisq_scaled")) for each in results}

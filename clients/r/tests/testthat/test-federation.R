@@ -26,18 +26,29 @@ test_that("a fit behaves as lavaan's fit of the pooled table", {
   expect_equal(c(nobs(ours), AIC(ours)), c(nrow(used), lavaan::fitMeasures(theirs)[["aic"]]))
   expect_equal(mean(confint(ours, "y~f")), coef(ours)[["y~f"]])
   expect_equal(max(fedsem_table(ours, "modification_indices")$mi), max(lavaan::modindices(theirs)$mi), tolerance = 1e-3)
-  expect_output(print(summary(ours, fit.measures = TRUE, standardized = TRUE)), "std_all")
+  expect_output(print(summary(ours, fit.measures = TRUE, standardized = TRUE)), "Regressions:.*std.all")
+  both <- merge(fedsem_table(ours, "standardized"), standardizedSolution(theirs), by = c("lhs", "op", "rhs"))
+  expect_equal(nrow(both), nrow(as.data.frame(ours)))
+  expect_equal(both$ci.lower.x, both$ci.lower.y, tolerance = 1e-4)
+  expect_equal(fitted(ours)$cov, unclass(fitted(theirs)$cov), tolerance = 1e-4)
+  for (type in c("raw", "cor", "standardized")) {
+    expect_equal(resid(ours, type = type)$cov["q1", ], resid(theirs, type = type)$cov["q1", ], tolerance = 1e-2)
+  }
+  expect_equal(fitMeasures(ours, c("cfi", "df")), unclass(fitMeasures(theirs, c("cfi", "df"))), tolerance = 1e-5)
   expect_match(readLines(fedsem_save(ours, tempfile(fileext = ".dot")))[1], "digraph")
 })
 
 test_that("lavaan's fit of the released statistics is the study's own, with groups", {
   configural <- fedsem_sem(model, study)
-  metric <- fedsem_sem(model, study, group.equal = "loadings")
+  metric <- update(configural, group.equal = "loadings")
+  expect_output(print(summary(metric)), "reference group is rural")
   theirs <- do.call("sem", c(list(model, group.equal = "loadings"), fedsem_moments(study, "area")))
   expect_equal(fedsem_fit_measures(metric, "chisq"), unclass(lavaan::fitMeasures(theirs, "chisq")), tolerance = 1e-5)
   expect_equal(coef(metric)[["y~f.g2"]], lavaan::coef(theirs)[["y~f.g2"]], tolerance = 1e-4)
   expect_equal(anova(configural, metric)["metric", "Df diff"], 3)
-  expect_equal(rownames(anova(fedsem_sem(model, study, invariance = TRUE)))[1:2], c("configural", "metric"))
+  steps <- fedsem_sem(model, study, invariance = TRUE)
+  expect_equal(rownames(anova(steps))[1:2], c("configural", "metric"))
+  expect_equal(fedsem_table(steps$metric, "standardized"), fedsem_table(metric, "standardized"), tolerance = 1e-5)
 })
 
 test_that("lavaan's fit of the released statistics is the study's own, for WLSMV", {
@@ -47,7 +58,7 @@ test_that("lavaan's fit of the released statistics is the study's own, for WLSMV
   theirs <- do.call("cfa", c(list(items, estimator = "WLSMV", ordered = paste0("q", 1:4)), fedsem_moments(ordinal)))
   expect_equal(coef(ours)[names(lavaan::coef(theirs))], unclass(lavaan::coef(theirs)), tolerance = 1e-4)
   expect_equal(vcov(ours)["f=~q2", "f=~q2"], lavaan::vcov(theirs)["f=~q2", "f=~q2"], tolerance = 1e-3)
-  expect_equal(fedsem_fit_measures(ours, "chisq.scaled"), unclass(fitMeasures(theirs, "chisq.scaled")), tolerance = 1e-3)
+  expect_equal(fitMeasures(ours, "chisq.scaled"), unclass(fitMeasures(theirs, "chisq.scaled")), tolerance = 1e-3)
 })
 
 test_that("a job may stand alone, and a refusal keeps its code", {
