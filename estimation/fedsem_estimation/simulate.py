@@ -38,7 +38,9 @@ def simulate(model: str, n: int, seed: int | None = None, cluster_size: int = 10
     groups = stated_groups(statements)
     require_at_most(len(groups), MAX_GROUPS, "groups")
     table = build_table(
-        statements, with_stated(Options(fixed_x=False, parameterization="theta", composites=False), [statements]), groups or [None]
+        statements,
+        with_stated(Options(fixed_x=False, parameterization="theta", composites=False), [statements]),
+        groups or [None],
     )
     names = tuple(dict.fromkeys(column for name in table.variables for column in table.products.get(name, (name,))))
     require_at_most(n * sum(len(block.variables) for block in table.blocks), MAX_SIMULATED, "simulated values")

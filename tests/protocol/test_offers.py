@@ -28,7 +28,7 @@ def needs(model="y ~ x", **options):
         ([site("a", X), site("b", Y)], needs(missing="fiml"), "no-consent-missingness", "a/data"),
         ([site("a", X, SEX), site("b", Y)], needs(group="sex"), "not-shareable", "a/data"),
         ([site("a", X, Y, Z)], needs(group="z"), "not-a-category", "a/data"),
-        ([site("a", X, Y)], needs(group="@site"), "no-consent-trusted", "a/data"),
+        ([site("a", X, Y)], needs(group="@site"), "no-consent-trusted", "a/data.*Group by a column"),
         ([site("a", X, CatalogColumn("y", "text"))], needs(), "not-numeric", "a/data"),
         ([site("a", X, Y)], needs("y ~ id"), "unknown-variable", "a/data"),
         ([site("a", X, Y)], needs(where="x > 0 & sexx == 1"), "unknown-variable", "column 9"),

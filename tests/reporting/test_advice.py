@@ -45,6 +45,13 @@ def test_a_pair_never_observed_together_has_no_value():
     assert (result.fit["df"], result.fit["npar"]) == (0, 8)
 
 
+def test_codes_sort_by_value_and_ties_show_in_the_summary():
+    rows = D.with_columns(g=pl.Series([10, 2, 4, 10] * 100))
+    result = fedsem.fit("f =~ a + b + c + d", rows, group="g", group_equal="loadings")
+    assert [group["label"] for group in result.to_dict()["data"]["groups"]] == ["2", "4", "10"]
+    assert result.summary().count("f =~ b (.p2.)") == result.to_csv().count(".p2.") == 3
+
+
 def test_a_factor_that_hides_a_column():
     assert "d" in warned(fedsem.fit("d =~ a + b + c", D), "hidden-column").split()
 

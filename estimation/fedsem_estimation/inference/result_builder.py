@@ -73,9 +73,7 @@ class ResultBuilder:
             "blocks": [block.report() for block in self._blocks],
             "versions": dict(_VERSIONS),
             "federation": None,
-            "modification_indices": self._modification_indices(_freeable)
-            if options.modification_indices
-            else None,
+            "modification_indices": self._modification_indices(_freeable) if options.modification_indices else None,
             "effects": [each for its in graphs for each in self._derived.effects(its)] if options.effects else None,
             "paths": [each for its in graphs for each in self._derived.paths(its)] if options.paths else None,
             "residuals": self._residuals() if options.residuals else None,
@@ -202,7 +200,9 @@ class ResultBuilder:
 
     def _matrices(self) -> Iterator[Matrix]:
         for part in self.model.fit.iterate.structure.parts:
-            yield from fitted_matrices(part, (self._estimates.rows.value / self._table.gains)[part.rows], self._table.meanstructure)
+            yield from fitted_matrices(
+                part, (self._estimates.rows.value / self._table.gains)[part.rows], self._table.meanstructure
+            )
 
 
 _VERSIONS = {

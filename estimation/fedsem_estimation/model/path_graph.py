@@ -28,7 +28,12 @@ class PathGraph:
         place = {name: index for index, name in enumerate(table.blocks[block].variables)}
         edge, is_end = np.full((len(place),) * 2, -1), np.zeros(len(place), bool)
         for index, row in enumerate(table.rows):
-            if row.block == block and row.op in ("~", "=~") and row.value != 0 and not table.blocks[block].is_about_part(row):
+            if (
+                row.block == block
+                and row.op in ("~", "=~")
+                and row.value != 0
+                and not table.blocks[block].is_about_part(row)
+            ):
                 target, source = place[row.cell[0]], place[row.cell[1]]
                 edge[target, source] = index
                 is_end[[target, source]] |= row.op == "~"

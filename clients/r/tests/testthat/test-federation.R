@@ -30,7 +30,7 @@ test_that("a fit behaves as lavaan's fit of the pooled table", {
   both <- merge(fedsem_table(ours, "standardized"), standardizedSolution(theirs), by = c("lhs", "op", "rhs"))
   expect_equal(nrow(both), nrow(as.data.frame(ours)))
   expect_equal(both$ci.lower.x, both$ci.lower.y, tolerance = 1e-4)
-  expect_equal(fitted(ours)$cov, unclass(fitted(theirs)$cov), tolerance = 1e-4)
+  expect_equal(fitted(ours)$cov, unclass(lavaan::fitted(theirs)$cov), tolerance = 1e-4)
   for (type in c("raw", "cor", "standardized")) {
     expect_equal(resid(ours, type = type)$cov["q1", ], resid(theirs, type = type)$cov["q1", ], tolerance = 1e-2)
   }
