@@ -74,7 +74,7 @@ def _play(home: NodeHome, orders: queue.Queue[dict[str, Any]], decisions: Path) 
     levels, ordinal = found_levels(snapshot.table), [column.name for column in preview if column.is_ordinal]
     _say(fingerprint=fingerprint(identity.public), key=order["key"], problems=problems, levels=levels, ordinal=ordinal)
     federation = orders.get()
-    cache.numbers = {column.name for column in preview if column.type == "category" or column.is_ordinal}
+    cache.numbers = {column.name for column in preview if column.type != "text" or column.is_ordinal}
     cache.levels = federation["levels"]
     membership.enrol(home, federation["url"], federation["invitation"])
     membership.edit(home, "peers", federation["peers"])
@@ -100,11 +100,14 @@ class _ReadLevels(DatasetConfig):
         return tuple(replace(column, levels=()) for column in super().columns)
 
 
-class _WholeNumbers(VariableConfig):
-    """Such a column is read as labels too, so that it can be a group. But nobody has declared it a category."""
+class _FoundVariable(VariableConfig):
+    """It may be read both as numbers and as labels, but the catalog says what its values are."""
+
+    holds_numbers: bool
 
     def listed(self, name: str) -> CatalogColumn:
-        return structs.replace(super().listed(name), type="number")
+        kind = "number" if self.holds_numbers else "category" if self.levels else "text"
+        return structs.replace(super().listed(name), type=kind)
 
 
 class _CacheWithLevels(DatasetCache):
@@ -125,8 +128,8 @@ class _CacheWithLevels(DatasetCache):
 
     def _declaring(self, dataset: DatasetConfig, levels: Mapping[str, Sequence[str]]) -> DatasetConfig:
         variables = {
-            name: (_WholeNumbers if name in self.numbers else VariableConfig).model_construct(
-                None, **dict(variable) | {"levels": tuple(levels.get(name, ()))}
+            name: _FoundVariable.model_construct(
+                None, **dict(variable) | {"levels": tuple(levels.get(name, ())), "holds_numbers": name in self.numbers}
             )
             for name, variable in dataset.variables.items()
         }
@@ -158,8 +161,7 @@ def _variable(column: sources.ColumnPreview, in_small_source: bool) -> dict[str,
     label = column.label[:LONGEST_LABEL]
     if column.type == "number" or (column.type == "category" and not in_small_source):
         return {"label": label, "shareable": True, "namespace": column.name}
-    kind = "category" if column.is_ordinal else column.type
-    return {"label": label, "type": kind, "shareable": True, "namespace": column.name}
+    return {"label": label, "type": "category", "shareable": True, "namespace": column.name}
 
 
 def _listen(orders: queue.Queue[dict[str, Any]], root: Path) -> None:
