@@ -9,6 +9,7 @@ import queue
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,16 +19,19 @@ import numpy as np
 import fedsem
 from benchmarks.scale import peak_mb, processes, require_pooled
 from benchmarks.timing import Workload, timed
-from fedsem_protocol.aggregation import residues
-from fedsem_protocol.aggregation.direct import DirectMultiplier, PairKeys
+from fedsem_estimation.statistics.chunks import slices
+from fedsem_protocol.aggregation.direct_gram import DirectGramHolder
 
 SPU_PYTHON = os.environ.get("SPU_PYTHON", sys.executable)
-COLUMNS, PRIMES, FRACTION_BITS = 10, 2, 31
-"""A job's second moments take this many primes and bits."""
+COLUMNS = 10
+
+
+def verdict(figure: float, goal: float) -> str:
+    return f"{figure:,.2f}, {'met' if figure <= goal else 'MISSED'}"
 
 
 def fits() -> None:
-    print("| vertical | lavaan, seconds | direct, seconds | ratio (goal 15) | MB sent | node MB (goal 1,000) |")
+    print("| vertical | lavaan, seconds | direct, seconds | ratio (goal 15) | MB sent | node GB (goal 1) |")
     print("| --- " * 6 + "|")
     for name in ("survey", "registry"):
         with tempfile.TemporaryDirectory() as folder:
@@ -35,12 +39,10 @@ def fits() -> None:
             lavaan, _ = workload.peer("lavaan", 5 if name == "survey" else 1)
             with fedsem.rehearsal(*workload.parties("vertical"), linking="direct") as client:
                 seconds, result = timed(client.fit, workload.model, **workload.options)
-                memory = peak_mb(*processes()[1])
+                memory = float(peak_mb(*processes()[1]).replace(",", "")) / 1000
             require_pooled(result, fedsem.fit(workload.model, workload.pooled, **workload.options))
-        sent = result.to_dict()["federation"]["bytes"] / 1e6
-        print(
-            f"| `{name}` | {lavaan:.2f} | {seconds:.1f} | {seconds / lavaan:.1f} | {sent:,.0f} | {memory} |", flush=True
-        )
+        sent, ratio = result.to_dict()["federation"]["bytes"] / 1e6, verdict(seconds / lavaan, 15)
+        print(f"| `{name}` | {lavaan:.2f} | {seconds:.1f} | {ratio} | {sent:,.0f} | {verdict(memory, 1)} |", flush=True)
 
 
 def products() -> None:
@@ -50,37 +52,44 @@ def products() -> None:
         command = [SPU_PYTHON, Path(__file__).parent / "peers" / "spu_cheetah.py", str(rows)]
         theirs = float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
         ours = cross_products(rows)
-        print(f"| {rows:,} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |", flush=True)
+        print(f"| {rows:,} | {ours:.2f} | {theirs:.2f} | {verdict(ours / theirs, 0.5)} |", flush=True)
 
 
 def cross_products(rows: int) -> float:
-    """Return both holders' processor seconds, with their keys and their own blocks but with no network, as for SPU."""
-    values = np.rint(np.ldexp(np.random.default_rng(0).normal(size=(rows, 2 * COLUMNS)), FRACTION_BITS))
-    supports = dict(zip("ab", np.arange(2 * COLUMNS).reshape(2, -1), strict=True))
-    inboxes = {node: queue.SimpleQueue() for node in supports}
+    """Return both holders' processor seconds. As for SPU, these include the keys and no network.
 
-    def share(node):
+    Unlike SPU's, they also include rounding the values, and each holder's products of its own columns.
+    """
+    tables = dict(zip("ab", np.random.default_rng(0).normal(size=(2, rows, COLUMNS)), strict=True))
+    supports = dict(zip("ab", np.arange(2 * COLUMNS).reshape(2, -1), strict=True))
+    inboxes, values = {node: queue.SimpleQueue() for node in supports}, np.hstack(list(tables.values()))
+    factors = np.sqrt(2.0**61 / (values**2).sum(axis=0))
+    working = threading.Lock()  # Real holders are processes, which do not spend time contending for Python's lock.
+
+    def term(node):
         def swap(turns):
             ((peer, turn),) = turns
             inboxes[peer].put(turn)
-            return {peer: inboxes[node].get()}
+            working.release()
+            heard = inboxes[node].get()
+            working.acquire()
+            return {peer: heard}
 
-        multiplier = DirectMultiplier(node, list(supports), PairKeys(), swap)
-        own = values[:, supports[node]].astype(np.int64)
-        blocks = (residues.of_integers(own[start : start + 4096], PRIMES) for start in range(0, rows, 4096))
-        return multiplier.gram(blocks, PRIMES, 2 * COLUMNS, supports)
+        shares = (tables[node][place] for place in slices(rows))
+        with working:
+            return DirectGramHolder(node, swap).multiply(shares, rows, factors, supports, lambda _: None)[0]
 
     start = time.process_time()
     with ThreadPoolExecutor(2) as pool:
-        gram = residues.to_floats(residues.reduced(sum(pool.map(share, supports))))
+        doubled = sum(pool.map(term, supports)).view(np.int64)
     seconds = time.process_time() - start
-    if np.abs(gram - values.T @ values).max() > 1e-12 * gram.max():
+    if np.abs(doubled / 2 / np.outer(factors, factors) - values.T @ values).max() > 1e-8 * rows:
         raise SystemExit("The cross-products are wrong.")
     return seconds
 
 
 def main() -> None:
-    parts = {"fits": fits, "products": products}
+    parts = {"products": products, "fits": fits}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name in parser.parse_args().parts:

@@ -12,9 +12,9 @@ import pytest
 
 from fedsem_base.errors import FederationError
 from fedsem_estimation.statistics.queries import Scatter
-from fedsem_protocol.aggregation import direct, residues
+from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.assisted import dealt_stream
-from fedsem_protocol.crypto import bfv, diffie_hellman
+from fedsem_protocol.crypto import bfv, bfv_schemes, diffie_hellman
 from fedsem_protocol.crypto.identity import COORDINATOR
 from fedsem_protocol.crypto.keys import Keyring
 from fedsem_protocol.crypto.pseudonyms import hash_keys, pseudonymize
@@ -32,7 +32,7 @@ class Secrets:
     keyring: Keyring = None
     drawn: tuple = ()
     encrypted: tuple = ()
-    """Each BFV key, with the slots that it encrypted."""
+    """Each BFV key, with the coefficients that it encrypted."""
 
 
 @pytest.fixture
@@ -52,9 +52,9 @@ def run(monkeypatch):
         own().drawn += (secret,) * (length == 32)
         return secret
 
-    def encrypted(key, slots):
-        own().encrypted += ((key, slots.ravel().copy()),)
-        return encrypt(key, slots)
+    def encrypted(key, values):
+        own().encrypted += ((key, values.copy()),)
+        return encrypt(key, values)
 
     monkeypatch.setattr(Keyring, "meet", met)
     monkeypatch.setattr(secrets, "token_bytes", drawn)
@@ -95,7 +95,9 @@ class Coalition:
 
     def opens_the_rows(self, victim):
         found = [*self._unmasked(victim), *self._divided(), *self._dealt(victim)]
-        columns = (np.sort(column[:ROWS].astype(float)) for column in found if len(column) >= ROWS and column.any())
+        columns = (
+            np.sort(column[:ROWS].real.astype(float)) for column in found if len(column) >= ROWS and column.any()
+        )
         return any(np.corrcoef(column, np.sort(VALUES[victim]))[0, 1] > 0.999999 for column in columns)
 
     def confirms_a_guess(self, victim):
@@ -123,12 +125,16 @@ class Coalition:
             yield (upload.blocks[0] - mask).view(np.int64)[0]
 
     def _divided(self):
-        """Decrypt whatever will, and also divide it by the slots that were encrypted."""
+        """Decrypt whatever will, and divide it by what was encrypted first."""
         for member, piece in product(self.members.values(), self.pieces):
-            for key, slots in member.encrypted[:1]:
+            for key, values in member.encrypted[:2]:
                 with suppress(FederationError):
-                    decrypted = key.decrypt(piece)
-                    yield from (divided(decrypted, by) for by in (slots, np.ones(ROWS, int)))
+                    decrypted, scheme = key.decrypt(piece), key._scheme
+                    if isinstance(scheme, bfv_schemes.WordScheme):
+                        yield np.fft.ifft(spectrum(decrypted * 2) / spectrum(values))[::-1] * twist(values)[::-1].conj()
+                    else:
+                        slots, by = scheme.to_slots(decrypted), scheme.to_slots(values)
+                        yield divided(slots[by > 0], by[by > 0])
 
     def _dealt(self, victim):
         """Put the first dealt product together, and divide it by its left factor, of which the victim has no share."""
@@ -142,6 +148,15 @@ class Coalition:
             mask = sums[self.nodes.index(victim)] - sums[self.nodes.index(victim) + 1]
             left = sum((next(self.sent(node, Operands))[1].masked for node in known - {victim}), mask)
             yield (divided(whole[0, 0], left[0, 1]) + sums[-1][0, 0] + PRIME // 2) % PRIME - PRIME // 2
+
+
+def twist(polynomial):
+    return np.exp(1j * np.pi * np.arange(len(polynomial)) / len(polynomial))
+
+
+def spectrum(polynomial):
+    """The values at the roots of Xⁿ + 1, where polynomials divide one by one."""
+    return np.fft.fft(polynomial * twist(polynomial))
 
 
 def divided(values, by, count=ROWS):
@@ -163,8 +178,14 @@ def test_direct_linking_holds_only_by_its_masks_and_scalars(run, monkeypatch):
     coalition = Coalition(network, everyones, ["a", COORDINATOR])
     coalition.secrets += everyones["b"].drawn
     assert coalition.confirms_a_guess("b")
-    monkeypatch.setattr(direct, "Stream", lambda key: type("Zeros", (), {"words": lambda _, *s: np.zeros(s, "u8")})())
+    monkeypatch.setattr(bfv_schemes._Scheme, "_uniform", lambda scheme, bound: np.zeros(scheme.degree, int))
     assert Coalition(*run("direct", "ab"), ["a", COORDINATOR]).opens_the_rows("b")
+
+
+def test_a_product_across_nodes_holds_only_by_its_masks(run, monkeypatch):
+    assert not Coalition(*run("direct", "ab", ["a", "a:b"]), ["a", COORDINATOR]).opens_the_rows("b")
+    monkeypatch.setattr(bfv_schemes._Scheme, "_uniform", lambda scheme, bound: np.zeros(scheme.degree, int))
+    assert Coalition(*run("direct", "ab", ["a", "a:b"]), ["a", COORDINATOR]).opens_the_rows("b")
 
 
 @pytest.mark.parametrize("linking", ["assisted", "direct"])
@@ -176,41 +197,3 @@ def test_nodes_alone_open_nothing(run, linking):
     if linking == "assisted":  # The victim's secret with the coordinator is all that they lack.
         coalition.members["c"] = Secrets(everyones["c"].keyring)
         assert coalition.opens_the_rows("c")
-
-
-def noise_of(key, ciphertext):
-    """Multiply an encryption of 0 until its noise spills into the plaintext, where it can be read."""
-    bits = key._decryptor.invariant_noise_budget(ciphertext) + 20
-    for step in (bits // 3, bits // 3, bits - 2 * (bits // 3)):
-        ciphertext = key._scheme.evaluator.multiply_plain(ciphertext, bfv.seal.Plaintext(f"{2**step:X}"))
-    plain = key._decryptor.decrypt(ciphertext)
-    stored = np.frombuffer(plain.to_bytes(bfv.seal.compr_mode_type.none)[-8 * plain.coeff_count() :], np.int64)
-    return np.ldexp(np.pad((stored + PRIME // 2) % PRIME - PRIME // 2, (0, bfv.DEGREE - len(stored))), -bits)
-
-
-@pytest.mark.parametrize("switches_down", [True, False])
-def test_an_answers_noise_shows_the_senders_values_unless_it_is_switched_down(monkeypatch, switches_down):
-    if not switches_down:
-        monkeypatch.setattr(bfv.PeerKey, "_switch_down", lambda self, total: None)
-    key, zeros = bfv.SecretKey(PRIME), np.zeros(bfv.SLOTS, int)
-    peer, question, spreads = bfv.PeerKey(PRIME, key.public), key.encrypt(zeros), []
-    for values in (zeros + 1, np.random.default_rng(0).integers(0, PRIME, bfv.SLOTS)):
-        guess, total = (peer.add_product(None, peer.theirs(question), peer.own(values)) for _ in range(2))
-        key._scheme.evaluator.transform_from_ntt_inplace(guess)
-        noise = noise_of(key, key._scheme.load(peer.answer(total, zeros)))
-        spreads.append(noise.std())
-    likeness = abs(np.corrcoef(noise, noise_of(key, guess))[0, 1])
-    if switches_down:
-        assert likeness < 0.06 and spreads[0] == pytest.approx(spreads[1], rel=0.08)
-    else:
-        assert likeness > 0.999 and spreads[1] > 1e9 * spreads[0]
-
-
-def test_the_noise_is_as_small_as_the_stated_margin_needs():
-    """Before switching, one product's noise is under 2⁵⁷ on average. Afterwards a decryption fails beyond ½."""
-    key, zeros = bfv.SecretKey(PRIME), np.zeros(bfv.SLOTS, int)
-    peer, values = bfv.PeerKey(PRIME, key.public), np.random.default_rng(0).integers(0, PRIME, bfv.SLOTS)
-    before, total = (peer.add_product(None, peer.theirs(key.encrypt(zeros)), peer.own(values)) for _ in range(2))
-    key._scheme.evaluator.transform_from_ntt_inplace(before)
-    assert np.abs(noise_of(key, before)).mean() * 2.0**180 / PRIME < 2.0**57
-    assert 20 * noise_of(key, key._scheme.load(peer.answer(total, zeros))).std() < 0.5

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedsem_estimation.statistics.queries import Scatter
-from fedsem_protocol.aggregation import direct
+from fedsem_protocol.aggregation import direct_gram
 from fedsem_protocol.node import pseudonymizers, session
 from fedsem_protocol.wire import conversation
 from fedsem_protocol.wire.link import SessionEnded
@@ -31,7 +31,8 @@ def network(monkeypatch):
     monkeypatch.setattr(session, "_REPORT_SECONDS", -1)
     monkeypatch.setattr(pseudonymizers, "_PIECE_KEYS", 32)
     monkeypatch.setattr(conversation, "UPLOAD_BYTES", 2**11)
-    monkeypatch.setattr(direct, "_BATCH_RESIDUES", 300)
+    monkeypatch.setattr(direct_gram, "_BATCH_VALUES", 0)
+    monkeypatch.setattr(direct_gram, "SLOTS", 32)
     nodes = {"a": dataset({"x": VALUES[0]}, keys=range(400)), "b": dataset({"y": VALUES[1, :300]}, keys=range(300))}
     return Network(nodes, linking="direct")
 

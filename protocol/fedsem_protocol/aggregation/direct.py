@@ -4,79 +4,58 @@ One of the pair encrypts its share. The other multiplies by its own, adds a unif
 decrypts, and minus the mask, are their shares of the pair's cross terms. A holder multiplies its own terms itself.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
-from fedsem_estimation.arrays import Bools, Ints
+from fedsem_estimation.arrays import Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.multiplier import Supports, in_rows_of
-from fedsem_protocol.aggregation.packing import Packing, cheapest_packing
+from fedsem_protocol.aggregation.pairs import EncryptingSide, PairKeys, goes_first, side_of
 from fedsem_protocol.aggregation.residues import PRIMES, Residues
-from fedsem_protocol.aggregation.shared_columns import SharedColumns, product_holders
-from fedsem_protocol.crypto.bfv import MOST_SUMMED, SLOTS, PeerKey, SecretKey, Sum
-from fedsem_protocol.crypto.keys import Stream, fresh_secret
+from fedsem_protocol.aggregation.shared_columns import SharedColumns, among, holders_of, result_holders
+from fedsem_protocol.aggregation.tiling import Tiling, cheapest_tiling
+from fedsem_protocol.crypto.bfv_schemes import MOST_SUMMED, SLOTS, prime_scheme
 from fedsem_protocol.wire.conversation import Role, SwapTurns, converse
 
-_BATCH_RESIDUES = 2**23
+_BATCH_RESIDUES = 2**22
 """A Gram takes this many of a holder's residues at a time."""
-
-
-class PairKeys:
-    """A node's BFV keys for one attempt, and its peers'. A public key travels before its first ciphertext."""
-
-    def __init__(self) -> None:
-        self._own: dict[tuple[str, int], SecretKey] = {}
-        self._theirs: dict[tuple[str, int], PeerKey] = {}
-
-    def own(self, peer: str, primes: int) -> Role[list[SecretKey]]:
-        for prime in PRIMES[:primes]:
-            if (peer, prime) not in self._own:
-                self._own[peer, prime] = SecretKey(prime)
-                yield self._own[peer, prime].public
-        return [self._own[peer, prime] for prime in PRIMES[:primes]]
-
-    def theirs(self, peer: str, primes: int) -> Role[list[PeerKey]]:
-        for prime in PRIMES[:primes]:
-            if (peer, prime) not in self._theirs:
-                self._theirs[peer, prime] = PeerKey(prime, (yield None))
-        return [self._theirs[peer, prime] for prime in PRIMES[:primes]]
 
 
 @dataclass(frozen=True, repr=False)
 class DirectMultiplier:
     node: str
     sharers: Sequence[str]
-    keys: PairKeys
+    keys: Mapping[str, PairKeys]
     swap: SwapTurns
 
     def products(self, columns: SharedColumns, left: Ints, right: Ints) -> Residues:
-        holders, shares = product_holders(columns.holders, left, right), columns.dense().mT
-        is_used = holders.any(axis=0)
-        entries = residues.zeros(len(shares), *left.shape, columns.rows)
-        entries[:, is_used] = self._entrywise(shares[:, left[is_used]], shares[:, right[is_used]], holders[:, is_used])
-        return residues.total(entries[:, holders[columns.place].any(axis=1)], 2)
-
-    def _entrywise(self, left: Residues, right: Residues, holders: Bools) -> Residues:
-        """Multiply columns row by row. Each pair of holders works only on those in which both have a part."""
-        has, roles = dict(zip(self.sharers, holders, strict=True)), {}
-        for peer in self._peers:
-            flat = (each[:, has[self.node] & has[peer]].reshape(len(left), -1) for each in (left, right))
-            roles[peer] = (self._encrypt_entries if self._goes_first(peer) else self._answer_entries)(peer, *flat)
-        shares = residues.multiply(left, right)
-        for peer, share in converse(self.swap, roles).items():
-            shares[:, has[self.node] & has[peer]] += share.reshape(len(left), -1, left.shape[2])
-        return residues.reduced(shares)
+        is_own = result_holders(columns.holders, left, right)[columns.place]
+        own, shares = residues.reduced(columns.own), residues.zeros(len(columns.own), int(is_own.sum()), columns.rows)
+        residues.add_products(shares, (own, columns.among_own(left)[is_own], own, columns.among_own(right)[is_own]))
+        ones, others, roles = np.hstack([left, right]), np.hstack([right, left]), {}
+        has_one, has_other = holders_of(columns.holders, ones), holders_of(columns.holders, others)
+        for peer in self._peers if columns.rows else ():
+            pair = (self.node, peer) if self._goes_first(peer) else (peer, self.node)
+            is_crossed = has_one[self.sharers.index(pair[0])] & has_other[self.sharers.index(pair[1])]
+            if is_crossed.any():
+                results = among(is_own, is_crossed.nonzero()[0])
+                tiling = cheapest_tiling(results, ones[is_crossed], others[is_crossed], columns.rows)
+                role = self._encrypt_rows if self._goes_first(peer) else self._answer_rows
+                roles[peer] = role(self.keys[peer], tiling, replace(columns, own=own), shares)
+        converse(self.swap, roles)
+        return residues.reduced(shares, shares)
 
     def gram(self, blocks: Iterable[Residues], primes: int, width: int, supports: Supports) -> Residues:
         gram, own = residues.zeros(primes, width, width), supports[self.node]
-        step = min(_BATCH_RESIDUES // (primes * max(map(len, supports.values()))), SLOTS * MOST_SUMMED)
+        step = min(_BATCH_RESIDUES // (primes * max(1, *map(len, supports.values()))), SLOTS * MOST_SUMMED)
+        peers = [peer for peer in self._peers if len(own) and len(supports[peer])]
         for block in in_rows_of(step, blocks):
-            gram[:, own[:, None], own] += residues.matmul(block.mT, block)
-            crosses = {peer: self._cross(peer, block, len(supports[peer])) for peer in self._peers}
+            gram[:, own[:, None], own] += residues.gram(block)
+            crosses = {peer: self._cross(peer, block, len(supports[peer])) for peer in peers}
             for peer, cross in converse(self.swap, crosses).items():
                 gram[:, own[:, None], supports[peer]] += cross
                 gram[:, supports[peer][:, None], own] += cross.mT
@@ -91,70 +70,45 @@ class DirectMultiplier:
         return [peer for peer in self.sharers if peer != self.node]
 
     def _goes_first(self, peer: str) -> bool:
-        """Say whether this holder is the one that encrypts. Each does so for about half of its peers."""
-        distance = self.sharers.index(peer) - self.sharers.index(self.node)
-        return (distance % 2 == 1) == (distance > 0)
+        return goes_first(self.sharers, self.node, peer)
 
-    def _encrypt_entries(self, peer: str, left: Residues, right: Residues) -> Role[Residues]:
-        keys, share = (yield from self.keys.own(peer, len(left))), np.empty_like(left)
-        pieces = list(product(range(len(left)), slices(left.shape[1], SLOTS)))
-        for index, place in pieces:
-            yield keys[index].encrypt(left[index, place])
-            yield keys[index].encrypt(right[index, place])
-        for index, place in pieces:
-            share[index, place] = keys[index].decrypt((yield None))[: place.stop - place.start]
-        return share
+    def _encrypt_rows(self, keys: PairKeys, tiling: Tiling, columns: SharedColumns, shares: Residues) -> Role[None]:
+        pieces = list(product(enumerate(PRIMES[: len(shares)]), slices(columns.rows, tiling.rows)))
+        for (index, prime), place in pieces:
+            key, scheme = (yield from keys.own(prime)), prime_scheme(prime)
+            for picks in columns.among_own(tiling.encrypted):
+                yield key.encrypt(scheme.from_slots(tiling.slots(columns.own[index, :, place], picks)))
+        for (index, prime), place in pieces:
+            key, scheme = (yield from keys.own(prime)), prime_scheme(prime)
+            for results in tiling.results:
+                tiling.add(shares[index, :, place], results, scheme.to_slots(key.decrypt((yield None))))
 
-    def _answer_entries(self, peer: str, left: Residues, right: Residues) -> Role[Residues]:
-        keys = yield from self.keys.theirs(peer, len(left))
-        masks = residues.uniform(Stream(fresh_secret()), *left.shape)
-        for (index, key), place in product(enumerate(keys), slices(left.shape[1], SLOTS)):
-            total = key.add_product(None, key.theirs((yield None)), key.own(right[index, place]))
-            total = key.add_product(total, key.theirs((yield None)), key.own(left[index, place]))
-            yield key.answer(total, masks[index, place])
-        return -masks
+    def _answer_rows(self, keys: PairKeys, tiling: Tiling, columns: SharedColumns, shares: Residues) -> Role[None]:
+        plain, last_use = columns.among_own(tiling.plain), {each: step for step, each in enumerate(tiling.ciphertexts)}
+        for (index, prime), place in product(enumerate(PRIMES[: len(shares)]), slices(columns.rows, tiling.rows)):
+            key, scheme, kept = (yield from keys.theirs(prime)), prime_scheme(prime), {}
+            for steps, results in zip(tiling.tiles, tiling.results, strict=True):
+                total = None
+                for step in steps:
+                    if (number := tiling.ciphertexts[step]) not in kept:
+                        kept[number] = key.theirs((yield None))
+                    factor = key.own(scheme.from_slots(tiling.slots(columns.own[index, :, place], plain[step])))
+                    total = key.add_product(total, kept[number] if step < last_use[number] else kept.pop(number), factor)
+                answer, mask = key.answer(total)
+                tiling.add(shares[index, :, place], results, -scheme.to_slots(mask))
+                yield answer
 
     def _cross(self, peer: str, block: Residues, theirs: int) -> Role[Residues]:
-        """Get a share of this holder's columns times the peer's. The one with fewer columns encrypts."""
-        primes, rows, own = block.shape
-        if not (own and theirs):
-            return residues.zeros(primes, own, theirs)
-        packing = cheapest_packing(min(own, theirs), max(own, theirs), rows, SLOTS, MOST_SUMMED)
-        if own < theirs or (own == theirs and self._goes_first(peer)):
-            return (yield from self._encrypt_columns(peer, block, theirs, packing))
-        return (yield from self._answer_columns(peer, block, theirs, packing)).mT
+        """Get a share of this holder's columns times the peer's.
 
-    def _encrypt_columns(self, peer: str, block: Residues, theirs: int, packing: Packing) -> Role[Residues]:
-        primes, rows, own = block.shape
-        keys, downs = (yield from self.keys.own(peer, primes)), list(slices(own, packing.encrypted))
-        for index, place, down in product(range(primes), slices(rows, packing.rows), downs):
-            yield keys[index].encrypt(packing.spread(block[index, place, down], is_encrypted=True))
-        cross = residues.zeros(primes, own, theirs)
-        for index, down, across in product(range(primes), downs, slices(theirs, packing.plain)):
-            _add_rows(cross[index, down, across], keys[index].decrypt((yield None)), packing)
-        return residues.reduced(cross)
-
-    def _answer_columns(self, peer: str, block: Residues, theirs: int, packing: Packing) -> Role[Residues]:
-        primes, rows, own = block.shape
-        keys, stream = (yield from self.keys.theirs(peer, primes)), Stream(fresh_secret())
-        downs, acrosses = list(slices(theirs, packing.encrypted)), list(slices(own, packing.plain))
-        cross = residues.zeros(primes, theirs, own)
-        for index, key in enumerate(keys):
-            totals: dict[tuple[int, int], Sum] = {}
-            for place in slices(rows, packing.rows):
-                factors = [key.own(packing.spread(block[index, place, each], is_encrypted=False)) for each in acrosses]
-                for down in range(len(downs)):
-                    encrypted = key.theirs((yield None))
-                    for across, factor in enumerate(factors):
-                        totals[down, across] = key.add_product(totals.get((down, across)), encrypted, factor)
-            for (down, across), total in totals.items():
-                mask = residues.uniform(stream, index + 1, SLOTS)[index]
-                _add_rows(cross[index, downs[down], acrosses[across]], mask, packing)
-                yield key.answer(total, mask)
-        return residues.reduced(-cross)
-
-
-def _add_rows(target: Ints, slots: Ints, packing: Packing) -> None:
-    """Add up the slots of each pair of columns. There are fewer than 2¹³, so the sum stays within a word."""
-    sums = slots[: np.prod(packing)].reshape(packing).sum(axis=2)
-    target[:] = sums[: target.shape[0], : target.shape[1]]
+        The side that answers does so prime by prime, so that it keeps few sums open. The other need not wait for that.
+        """
+        (primes, rows, own), is_first = block.shape, self._goes_first(peer)
+        sides, shares = [side_of(self.keys[peer], prime, own, theirs, rows, is_first) for prime in PRIMES[:primes]], []
+        for side, columns in zip(sides, block.mT, strict=True):
+            yield from side.add(columns)
+            if not isinstance(side, EncryptingSide):
+                shares.append((yield from side.share()))
+        for side in sides[len(shares) :]:
+            shares.append((yield from side.share()))
+        return np.stack(shares)

@@ -68,7 +68,6 @@ def scales_of(
 ) -> list[GramScale | FeatureScale | SummaryScale]:
     """Words are the faster, but hold only second moments of columns whose shares the holders have from the start."""
     has_products = split and bool(roster.products)
-    in_words = not split or (roster.linking == "assisted" and not has_products)
 
     def scale(query: Query) -> GramScale | FeatureScale:
         spread = scaling.spreads[query.group]
@@ -76,7 +75,7 @@ def scales_of(
         if isinstance(query, FeatureQuery):
             return FeatureScale(query, scaling.rows, has_products, bits_above(query.excess(spread)), fewest)
         slack = _slack_bits(query, spread)
-        if in_words and not slack:
+        if not (has_products or slack):
             return GramScale(query, spread)
         bounds = query.bounds(spread)
         sizes = np.sqrt(np.ldexp(np.where(bounds > 1e-200, bounds, 1) / scaling.rows, -slack))

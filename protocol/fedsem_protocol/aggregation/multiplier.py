@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedsem_estimation.arrays import Ints
 from fedsem_estimation.statistics.factors import NOTHING
@@ -13,6 +14,7 @@ from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.residues import Residues
 from fedsem_protocol.aggregation.shared_columns import SharedColumns, among, product_holders
 
+T = TypeVar("T", bound=np.generic)
 Supports = Mapping[str, Ints]
 """For each holder of a segment, the columns of Z in which its share can be nonzero."""
 
@@ -59,9 +61,9 @@ def multiply_out(multiplier: Multiplier, columns: SharedColumns, left: Ints, rig
     return reduce(SharedColumns.plus, parts)
 
 
-def in_rows_of(step: int, blocks: Iterable[Residues]) -> Iterator[Residues]:
+def in_rows_of(step: int, blocks: Iterable[NDArray[T]]) -> Iterator[NDArray[T]]:
     """Cut and join blocks, so that all but the last have `step` rows."""
-    waiting: list[Residues] = []
+    waiting: list[NDArray[T]] = []
     room = step
     for block in blocks:
         while block.shape[1] >= room:
@@ -74,5 +76,5 @@ def in_rows_of(step: int, blocks: Iterable[Residues]) -> Iterator[Residues]:
         yield _joined(waiting)
 
 
-def _joined(blocks: list[Residues]) -> Residues:
+def _joined(blocks: list[NDArray[T]]) -> NDArray[T]:
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)

@@ -1,4 +1,4 @@
-"""How the products of two holders' columns are laid out in the slots of ciphertexts."""
+"""How two holders' columns become coefficients, so that a product of polynomials holds their cross-products."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -6,37 +6,53 @@ from typing import NamedTuple
 import numpy as np
 
 from fedsem_estimation.arrays import Ints
+from fedsem_protocol.crypto.bfv_schemes import MOST_SUMMED
 
-_ENCRYPTING, _ENCODING, _MULTIPLYING, _ANSWERING = 12, 2, 1, 18
-"""What each step costs, with its counterpart at the other holder."""
+ENCRYPTING, ENCODING, MULTIPLYING, ANSWERING = 18, 2, 1, 26
+"""What each step costs, with its counterpart at the other holder and its way through the relay."""
 _MOST_ANSWERS = 256
 """The sums that one holder keeps open take memory, so any more than this cost extra."""
 
 
 class Packing(NamedTuple):
-    """Slot (i, j, r) holds row r of the encrypted column i, or of the other holder's column j."""
+    """A polynomial holds so many columns of the holder that encrypts, or of the other, and so many rows of them.
+
+    Index its coefficients by (i, j, r). The encrypted column i runs along (i, 0), and the other's column j runs
+    backwards along (0, j). In their product, the last coefficient of (i, j) is the two columns' cross-product.
+    """
 
     encrypted: int
     plain: int
     rows: int
+    degree: int
 
-    def spread(self, block: Ints, is_encrypted: bool) -> Ints:
-        """Fill the slots from at most so many rows and columns of one holder."""
-        slots = np.zeros(self, np.int64)
-        (slots.swapaxes(0, 1) if is_encrypted else slots)[:, : block.shape[1], : len(block)] = block.T
-        return slots
+    def of_encrypted(self, columns: Ints) -> Ints:
+        coefficients = np.zeros(self.degree, np.int64)
+        self._indexed(coefficients)[: len(columns), 0, : columns.shape[1]] = columns
+        return coefficients
+
+    def of_plain(self, columns: Ints) -> Ints:
+        coefficients = np.zeros(self.degree, np.int64)
+        self._indexed(coefficients)[0, : len(columns), ::-1][:, : columns.shape[1]] = columns
+        return coefficients
+
+    def cross_products(self, coefficients: Ints) -> Ints:
+        return self._indexed(coefficients)[:, :, -1]
+
+    def _indexed(self, coefficients: Ints) -> Ints:
+        return coefficients[: self.encrypted * self.plain * self.rows].reshape(self[:3])
 
 
 @lru_cache(maxsize=256)
-def cheapest_packing(encrypted: int, plain: int, rows: int, slots: int, most_summed: int) -> Packing:
+def cheapest_packing(encrypted: int, plain: int, rows: int, degree: int) -> Packing:
     """Several columns to a ciphertext mean fewer answers, but more to encrypt. Both holders choose alike."""
 
     def cost(packing: Packing) -> tuple[bool, int]:
         down, across, summed = -(-encrypted // packing.encrypted), -(-plain // packing.plain), -(-rows // packing.rows)
         answers = down * across
-        each = down * _ENCRYPTING + across * _ENCODING + answers * _MULTIPLYING
-        return summed > most_summed, summed * each + (answers + 10 * max(answers - _MOST_ANSWERS, 0)) * _ANSWERING
+        each = down * ENCRYPTING + across * ENCODING + answers * MULTIPLYING
+        return summed > MOST_SUMMED, summed * each + (answers + 10 * max(answers - _MOST_ANSWERS, 0)) * ANSWERING
 
     downs, acrosses = (sorted({-(-count // parts) for parts in range(1, count + 1)}) for count in (encrypted, plain))
-    fitting = ((down, across) for down in downs for across in acrosses if down * across <= slots)
-    return min((Packing(down, across, slots // (down * across)) for down, across in fitting), key=cost)
+    fitting = ((down, across) for down in downs for across in acrosses if down * across <= degree)
+    return min((Packing(down, across, degree // (down * across), degree) for down, across in fitting), key=cost)

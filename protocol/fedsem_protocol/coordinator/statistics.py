@@ -119,7 +119,8 @@ class FederatedStatistics:
         """What the uploads add to the sum of the nodes' terms."""
         width = len(scale.factors)
         products = np.zeros((width, width), np.uint64)
-        for sharers in self._partition.level(scale.query.of_clusters).split:
+        is_assisted = self._roster.linking == "assisted"
+        for sharers in self._partition.level(scale.query.of_clusters).split if is_assisted else ():
             supports = {node: scale.query.support(held, width) for node, held in sharers.items()}
             products += self._gram.collect(width, supports)
         return scale.words(products, np.zeros(width))

@@ -1,75 +1,45 @@
-"""BFV from Microsoft SEAL, for one purpose: a key's owner learns Σ aᵢbᵢ + r, slot by slot, and nothing else of the bᵢ.
+"""BFV from Microsoft SEAL, for one purpose: a key's owner learns Σ aᵢbᵢ plus a mask, and nothing else of the bᵢ.
 
-docs/protocol.md works out the parameters and the margin by which switching down hides the bᵢ.
+The aᵢ are the owner's polynomials and the bᵢ a peer's, each given by its coefficients.
 """
 
-from functools import cache
 from typing import TypeAlias
 
-import numpy as np
 import seal
 
 from fedsem_estimation.arrays import Ints
+from fedsem_protocol.crypto.bfv_schemes import scheme_of
 from fedsem_protocol.wire.codec import violation
-
-DEGREE = 8192
-SLOTS = DEGREE - 1
-"""The last slot is kept for a 1, since SEAL refuses to multiply by a plaintext that is all 0."""
-MOST_SUMMED = 2**10
-"""An answer adds up at most this many products, which bounds its noise."""
-_MODULUS_BITS = [60, 60, 60, 20]
-"""Ciphertexts have the first three primes, and answers only the first. SEAL keeps the last for keys."""
 
 Sum: TypeAlias = seal.Ciphertext
 
 
-class _Scheme:
-    def __init__(self, prime: int) -> None:
-        parameters = seal.EncryptionParameters(seal.scheme_type.bfv)
-        parameters.set_poly_modulus_degree(DEGREE)
-        parameters.set_coeff_modulus(seal.CoeffModulus.Create(DEGREE, _MODULUS_BITS))
-        parameters.set_plain_modulus(prime)
-        self.prime, self.context = prime, seal.SEALContext(parameters, True, seal.sec_level_type.tc128)
-        self.encoder, self.evaluator = seal.BatchEncoder(self.context), seal.Evaluator(self.context)
-
-    def encode(self, residues: Ints, last: int = 0) -> seal.Plaintext:
-        slots = np.zeros(DEGREE, np.int64)
-        slots[: residues.size], slots[-1] = residues.ravel(), last
-        return self.encoder.encode(slots - self.prime * (slots > self.prime // 2))
-
-    def load(self, ciphertext: bytes) -> seal.Ciphertext:
-        try:
-            return self.context.from_cipher_str(ciphertext)
-        except (RuntimeError, ValueError):
-            raise violation("a ciphertext is malformed") from None
-
-
-_scheme = cache(_Scheme)
-
-
 class SecretKey:
-    """A fresh key for residues of one prime."""
+    """A fresh key for polynomials under one modulus: `WORDS`, or a prime whose residues they then hold."""
 
-    def __init__(self, prime: int) -> None:
-        self._scheme = _scheme(prime)
+    def __init__(self, modulus: int) -> None:
+        self._scheme = scheme_of(modulus)
         generator = seal.KeyGenerator(self._scheme.context)
         self.public = generator.create_public_key().to_string()
         self._encryptor = seal.Encryptor(self._scheme.context, generator.secret_key())
         self._decryptor = seal.Decryptor(self._scheme.context, generator.secret_key())
 
-    def encrypt(self, residues: Ints) -> bytes:
-        return self._encryptor.encrypt_symmetric(self._scheme.encode(residues)).to_string(seal.compr_mode_type.none)
+    def encrypt(self, values: Ints) -> bytes:
+        return self._scheme.encrypted(self._encryptor, values)
 
     def decrypt(self, answer: bytes) -> Ints:
-        slots = self._scheme.encoder.decode(self._decryptor.decrypt(self._scheme.load(answer)))
-        return slots[:SLOTS] % self._scheme.prime
+        """Return the sum plus the peer's mask."""
+        return self._scheme.share(self._decryptor.decrypt(self._scheme.load(answer)))
 
 
 class PeerKey:
-    """Works on what a peer has encrypted. Factors and sums stay in NTT form, where they multiply entry by entry."""
+    """Works on what a peer has encrypted. Factors and sums stay in NTT form, where they multiply entry by entry.
 
-    def __init__(self, prime: int, public: bytes) -> None:
-        self._scheme = _scheme(prime)
+    None stands for a factor or a sum that is 0, since SEAL refuses to multiply by that.
+    """
+
+    def __init__(self, modulus: int, public: bytes) -> None:
+        self._scheme = scheme_of(modulus)
         self._evaluator = self._scheme.evaluator
         try:
             self._encryptor = seal.Encryptor(self._scheme.context, self._scheme.context.from_public_str(public))
@@ -81,23 +51,24 @@ class PeerKey:
         self._evaluator.transform_to_ntt_inplace(factor)
         return factor
 
-    def own(self, residues: Ints) -> seal.Plaintext:
-        factor = self._scheme.encode(residues, last=1)
+    def own(self, values: Ints) -> seal.Plaintext | None:
+        factor = self._scheme.factor(values)
         self._evaluator.transform_to_ntt_inplace(factor, self._scheme.context.first_parms_id())
-        return factor
+        return None if factor.is_zero() else factor
 
-    def add_product(self, total: Sum | None, theirs: seal.Ciphertext, own: seal.Plaintext) -> Sum:
+    def add_product(self, total: Sum | None, theirs: seal.Ciphertext, own: seal.Plaintext | None) -> Sum | None:
+        if own is None:
+            return total
         product = self._evaluator.multiply_plain(theirs, own)
+        if total is None:
+            return product
+        self._evaluator.add_inplace(total, product)
+        return total
+
+    def answer(self, total: Sum | None) -> tuple[bytes, Ints]:
+        """Return the masked sum, and the mask. A fresh encryption of 0 hides how the ciphertext was made."""
+        fresh = self._encryptor.encrypt_zero()
         if total is not None:
-            self._evaluator.add_inplace(product, total)
-        return product
-
-    def answer(self, total: Sum, mask: Ints) -> bytes:
-        """Add a fresh encryption of the mask, which hides the sum, and switch down, which hides its noise."""
-        self._evaluator.transform_from_ntt_inplace(total)
-        self._evaluator.add_inplace(total, self._encryptor.encrypt(self._scheme.encode(mask)))
-        self._switch_down(total)
-        return total.to_string(seal.compr_mode_type.none)
-
-    def _switch_down(self, total: Sum) -> None:
-        self._evaluator.mod_switch_to_inplace(total, self._scheme.context.last_parms_id())
+            self._evaluator.transform_from_ntt_inplace(total)
+            self._evaluator.add_inplace(fresh, total)
+        return self._scheme.masked(fresh)

@@ -34,7 +34,7 @@ from fedsem_protocol.node.custody import Review
 from fedsem_protocol.node.features import FeatureTerm, Holding, count_clusters
 from fedsem_protocol.node.link_clusters import LinkedClusters
 from fedsem_protocol.node.linked_data import LinkedData
-from fedsem_protocol.node.multipliers import multipliers
+from fedsem_protocol.node.multipliers import direct_gram, multipliers
 from fedsem_protocol.node.peers import Seeds
 from fedsem_protocol.node.segments import Segment
 from fedsem_protocol.node.session import NodeSession
@@ -55,6 +55,7 @@ class QueryEvaluator:
         self._session, self._linked, self._allowance = session, linked, Allowance(session.job, review, clearance)
         self._uploads = UploadWriter(session.channel)
         self._seeds, self._multipliers = seeds, multipliers(session, seeds)
+        self._direct = direct_gram(session, seeds)
         self._held: HeldRows | None = None
         self._counted: tuple[Count, StratumLayout, Totals] | None = None
         self._scaling: Scaling | None = None
@@ -139,7 +140,11 @@ class QueryEvaluator:
             if isinstance(query, TrialQuery) and not query.squares(self._scaling.spreads[query.group]) <= MAX_SQUARES:
                 raise FederationError("extreme-trial-point", "A trial point is too extreme to round finely.")
         scales = scales_of(queries, self._scaling, self._roster, split)
-        words = [self._gram(number, scale) for number, scale in enumerate(scales) if isinstance(scale, GramScale)]
+        words = [
+            self._gram(number, scale, partial(self._session.report, number, len(scales)))
+            for number, scale in enumerate(scales)
+            if isinstance(scale, GramScale)
+        ]
         self._uploads.flush()
         residues = tuple(
             self._features(scale, partial(self._session.report, number, len(scales)))
@@ -150,7 +155,7 @@ class QueryEvaluator:
         )
         return Summand(np.concatenate([*words, np.zeros(1, np.uint64)]), residues=residues)
 
-    def _gram(self, number: int, scale: GramScale) -> Words:
+    def _gram(self, number: int, scale: GramScale, report: Callable[[float], None]) -> Words:
         session, query = self._session, scale.query
         words = np.zeros(scale.size, np.uint64)
         for index, part in enumerate(self._linked.parts(query.of_clusters)):
@@ -163,6 +168,10 @@ class QueryEvaluator:
             supports = {node: query.support(held, len(scale.factors)) for node, held in sharers.items()}
             label = ("gram", session.channel.round, number, part.segment.holders)
             shares = () if units is None else query.shares(query.select(units))
+            if self._direct:
+                count = 0 if units is None else len(units.constant)
+                words += scale.words(*self._direct.multiply(shares, count, scale.factors, supports, report))
+                continue
             holder = MaskedGramHolder(session.keyring, self._seeds[part.segment], self._uploads)
             words += scale.words(*holder.multiply(label, shares, scale.factors, supports))
         return words

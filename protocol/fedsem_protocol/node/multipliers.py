@@ -1,7 +1,9 @@
 """The provider of products for each segment that a node shares."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from fedsem_protocol.aggregation.assisted import AssistedMultiplier, dealt_stream
 from fedsem_protocol.aggregation.multiplier import Multiplier
@@ -11,12 +13,29 @@ from fedsem_protocol.node.peers import Seeds
 from fedsem_protocol.node.segments import Segment
 from fedsem_protocol.node.session import NodeSession
 
+if TYPE_CHECKING:
+    from fedsem_protocol.aggregation.direct_gram import DirectGramHolder
+
 Multipliers = Callable[[Segment, Sequence[str]], Multiplier]
 """Takes a segment and its sharers. Streams and keys last for the attempt, so no stretch of a stream is drawn twice."""
 
 
 def multipliers(session: NodeSession, seeds: Seeds) -> Multipliers:
-    return _direct(session) if session.roster.linking == "direct" and seeds else _assisted(session, seeds)
+    return _direct(session) if _is_direct(session, seeds) else _assisted(session, seeds)
+
+
+def direct_gram(session: NodeSession, seeds: Seeds) -> "DirectGramHolder | None":
+    """Return what multiplies split words, unless the coordinator helps with that."""
+    if not _is_direct(session, seeds):
+        return None
+    from fedsem_protocol.aggregation.direct_gram import DirectGramHolder
+
+    return DirectGramHolder(session.name, session.swap_turns)
+
+
+def _is_direct(session: NodeSession, seeds: Seeds) -> bool:
+    """Only a node for which this holds loads SEAL."""
+    return session.roster.linking == "direct" and bool(seeds)
 
 
 def _assisted(session: NodeSession, seeds: Seeds) -> Multipliers:
@@ -30,7 +49,8 @@ def _assisted(session: NodeSession, seeds: Seeds) -> Multipliers:
 
 
 def _direct(session: NodeSession) -> Multipliers:
-    from fedsem_protocol.aggregation.direct import DirectMultiplier, PairKeys  # Only a node that needs SEAL loads it.
+    from fedsem_protocol.aggregation.direct import DirectMultiplier
+    from fedsem_protocol.aggregation.pairs import PairKeys
 
-    keys = PairKeys()
+    keys = defaultdict[str, PairKeys](PairKeys)
     return lambda _, sharers: DirectMultiplier(session.name, sharers, keys, session.swap_turns)
