@@ -98,7 +98,9 @@ class Coalition:
         columns = (
             np.sort(column[:ROWS].real.astype(float)) for column in found if len(column) >= ROWS and column.any()
         )
-        return any(np.corrcoef(column, np.sort(VALUES[victim]))[0, 1] > 0.999999 for column in columns)
+        return any(
+            np.corrcoef(column, np.sort(VALUES[victim]))[0, 1] > 0.999999 for column in columns if np.ptp(column)
+        )
 
     def confirms_a_guess(self, victim):
         """Look for the victim's own person in all that it sent, under every secret and every pair of them."""

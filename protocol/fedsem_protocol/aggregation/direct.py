@@ -93,7 +93,9 @@ class DirectMultiplier:
                     if (number := tiling.ciphertexts[step]) not in kept:
                         kept[number] = key.theirs((yield None))
                     factor = key.own(scheme.from_slots(tiling.slots(columns.own[index, :, place], plain[step])))
-                    total = key.add_product(total, kept[number] if step < last_use[number] else kept.pop(number), factor)
+                    total = key.add_product(
+                        total, kept[number] if step < last_use[number] else kept.pop(number), factor
+                    )
                 answer, mask = key.answer(total)
                 tiling.add(shares[index, :, place], results, -scheme.to_slots(mask))
                 yield answer
