@@ -47,7 +47,9 @@ residuals.fedsem_fit <- function(object, type = c("raw", "cor", "normalized", "s
   if (type == "cor") kinds <- c("residual_correlation", "")
   by_block(object, function(block) {
     found <- lapply(kinds, function(kind) matrices[[paste(c(kind, block$group, block$level), collapse = ".")]])
-    if (is.null(found[[1]])) fail("unknown-table", sprintf("The model is too large for %s residuals.", type))
+    if (is.null(found[[1]])) {
+      fail("unknown-table", sprintf("There are no %s residuals: the model is too large, or its study has a budget.", type))
+    }
     list(type = type, cov = found[[1]], mean = if (!is.null(found[[2]])) found[[2]][, 1])
   })
 }
