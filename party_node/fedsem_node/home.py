@@ -65,7 +65,7 @@ class NodeHome:
     def is_connected(self) -> bool:
         """Whether a running node has had an answer from the coordinator lately."""
         try:
-            return time.time() - self.heartbeat.stat().st_mtime < _SILENT_SECONDS and self.is_running()
+            return self.is_running() and time.time() - self.heartbeat.stat().st_mtime < _SILENT_SECONDS
         except FileNotFoundError:
             return False
 

@@ -46,9 +46,10 @@ def run_node(
     credentials = load_credentials(home)
     enrolment, identity = credentials.enrolment, credentials.identity
     address = datasets.current()[0].coordinator
+    if not home.is_running():  # A killed node leaves its heartbeat behind, which must not pass for this one's.
+        home.heartbeat.unlink(missing_ok=True)
     with ExitStack() as stack:
         stack.enter_context(home.exclusive())
-        home.heartbeat.unlink(missing_ok=True)  # a killed node leaves it behind
         stack.enter_context(threadpool_limits(1, "blas"))  # spinning BLAS threads slow concurrent jobs
         stack.callback(home.heartbeat.unlink, missing_ok=True)
         troubles = Troubles(home)
