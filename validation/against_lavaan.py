@@ -1,19 +1,18 @@
 """Compare fedsem with lavaan on seeded random models: python -m validation.against_lavaan FOLDER.
 
-The folder keeps each case and lavaan's answer, so a second run is quick. RSCRIPT names the Rscript to use.
+The folder keeps lavaan's answers, so a second run is quick. RSCRIPT names the Rscript to use.
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
-import fedsem
 from validation.cases import FAMILIES, make_case
-from validation.differences import Answer, differences, has_warned, is_no_lower, ordinal_shortfall, shortfall
+from validation.differences import differences, has_warned, is_no_lower, is_same_fit, shortfall
+from validation.faults import ALTERING, RESTATING
+from validation.trial import Trial, ask_lavaan
 
 CASES = {
     "complete": 300,
@@ -28,107 +27,92 @@ CASES = {
     "weighted": 40,
     "further-two-level": 42,
 }
-AGREE, DIFFER = "agree", "differ"
+AGREE, EXPLAINED, NEITHER, DIFFER = "agree", "shown to be lavaan's", "neither fits", "differ"
+ONLY_OURS = "only fedsem converges"
+UNSETTLED = DIFFER, ONLY_OURS
 
 
-def lavaan(paths: list[Path]) -> list[Answer]:
-    if new := [path for path in paths if not path.with_suffix(".lavaan.json").exists()]:
-        subprocess.run([os.environ.get("RSCRIPT", "Rscript"), Path(__file__).with_name("answer.R"), *new], check=True)
-    return [json.loads(path.with_suffix(".lavaan.json").read_text()) for path in paths]
+def avoiding_faults(trial: Trial) -> tuple[Trial, list[str]]:
+    """Where the answers differ, change the case to avoid the faults of lavaan that it meets, and name those."""
+    original, faults = trial, []
+    if not trial.ours.get("converged") or _agrees(trial):
+        return trial, []
+    for avoid in RESTATING + ALTERING:
+        changed = avoid(trial, original.theirs)
+        if changed and changed.ours.get("converged") and (avoid in ALTERING or is_same_fit(trial.ours, changed.ours)):
+            trial, faults = changed, [*faults, f"lavaan {avoid.__doc__}"]
+    return trial, faults
 
 
-def asked_again(path: Path, **changes: object) -> Answer:
-    """lavaan's answer to the case with these changes. Never one that was kept, since they follow fedsem's answer."""
-    again = path.with_suffix(".again.json")
-    again.write_text(json.dumps(json.loads(path.read_text()) | changes))
-    again.with_suffix(".lavaan.json").unlink(missing_ok=True)
-    return lavaan([again])[0]
-
-
-def judge(path: Path, theirs: Answer) -> tuple[str, list[object]]:
+def judge(trial: Trial) -> tuple[str, list[object]]:
     """The verdict, and whatever it leaves unexplained."""
-    case = json.loads(path.read_text())
+    ours, theirs = trial.ours, trial.theirs
     is_singular = has_warned(theirs, "(vcov) does not appear", "could not be inverted")
-    try:
-        ours = _ours(path, case["model"], case["options"])
-    except fedsem.FedsemError as error:
-        if error.code == "not-identified" and is_singular:
+    if "error" in ours:
+        if ours["code"] == "not-identified" and is_singular:
             return "not identified, and lavaan's information is singular", []
-        return ("neither fits", []) if "error" in theirs else (DIFFER, [f"refused: {error}"])
+        return (NEITHER, []) if "error" in theirs else (DIFFER, [f"refused: {ours['error']}"])
     if not ours["converged"]:
-        return ("neither fits", []) if "error" in theirs or is_singular else (DIFFER, ["did not converge"])
+        return (NEITHER, []) if "error" in theirs or is_singular else (DIFFER, ["did not converge"])
     if "error" in theirs:
-        return "only fedsem converges", []
+        if _agrees(_from_our_estimates(trial)):
+            return "lavaan does not converge, and agrees when started at fedsem's estimates", []
+        return ONLY_OURS, []
     if not (found := list(differences(ours, theirs))):
         return AGREE, []
-    if _has_ordinal_mediator(ours) and _agrees_with(path, case, parameterization="theta"):
-        return "lavaan mistreats an ordinal predictor's variance under delta, and agrees under theta", []
     is_fiml = ours["options"]["missing"] == "fiml"
-    if is_fiml and all(each.name.endswith("_robust") for each in found) and _agrees_with_x_stated(path, ours):
+    if is_fiml and all(each.name.endswith("_robust") for each in found) and _agrees_with_x_stated(trial):
         return "lavaan's robust indices under FIML agree once the covariances of random x are written out", []
-    kind = shortfall(ours, theirs) or ordinal_shortfall(ours, theirs)
-    kind = kind or (is_no_lower(ours, theirs) and _why_lower(path, ours, theirs))
-    if (
-        not kind
-        and has_warned(theirs, "using EM;")
-        and _has_x_at_both_levels(ours)
-        and _agrees_with(path, case, fixed_x=False)
-    ):
-        kind = "lavaan fixes x at a saturated model that did not converge, and agrees without fixed_x"
-    return (kind, []) if kind else (DIFFER, [f"{len(found)} differences", *found[:2], *found[2:][-3:]])
+    if kind := shortfall(ours, theirs):
+        return kind, []
+    if is_no_lower(ours, theirs) and _agrees(_from_our_estimates(trial)):
+        return "lavaan stops below the maximum, and agrees when started there", []
+    return DIFFER, [f"{len(found)} differences", *found[:2], *found[2:][-3:]]
 
 
-def _agrees_with_x_stated(path: Path, ours: Answer) -> bool:
+def _agrees_with_x_stated(trial: Trial) -> bool:
     """That is the same model with another baseline, so the RMSEA is what can be compared."""
-    rows = ours["parameters"]
+    ours, rows = trial.ours, trial.ours["parameters"]
     x = {row["rhs"] for row in rows if row["op"] == "~"} & set(ours["variables"])
     x -= {row["lhs" if row["op"] == "~" else "rhs"] for row in rows if row["op"] in ("~", "=~")}
     stated = {f"{row['lhs']} ~~ {row['rhs']}" for row in rows if row["op"] == "~~" and {row["lhs"], row["rhs"]} <= x}
-    again = asked_again(path, model="\n".join([ours["model"], *sorted(stated)]))
+    again = replace(trial, model="\n".join([trial.model, *sorted(stated)])).theirs
     return "error" not in again and not any(each.name.startswith("rmsea") for each in differences(ours, again))
 
 
-def _has_x_at_both_levels(ours: Answer) -> bool:
-    levels = [block for block in ours["blocks"] if block["level"]]
-    return any(all(name in each["observed"] for each in levels) for block in levels for name in block["fixed_x"])
-
-
-def _has_ordinal_mediator(ours: Answer) -> bool:
-    ordinal, predictors = (
-        {row[side] for row in ours["parameters"] if row["op"] == op} for side, op in (("lhs", "|"), ("rhs", "~"))
-    )
-    return ours["options"]["parameterization"] == "delta" and bool(ordinal & predictors)
-
-
-def _agrees_with(path: Path, case: Answer, **changes: object) -> bool:
-    options = case["options"] | changes
-    return _agree(_ours(path, case["model"], options), asked_again(path, options=options))
-
-
-def _agree(ours: Answer, theirs: Answer) -> bool:
+def _agrees(trial: Trial) -> bool:
+    ours, theirs = trial.ours, trial.theirs
     return "error" not in theirs and (not any(differences(ours, theirs)) or shortfall(ours, theirs) is not None)
 
 
-def _ours(path: Path, model: str, options: Answer) -> Answer:
-    return dict(fedsem.fit(model, path.with_suffix(".csv"), **options).to_dict())
+def _from_our_estimates(trial: Trial) -> Trial:
+    """They are rounded, so that lavaan's answer is found again after a change in their last digits."""
+    names, rows = ("lhs", "op", "rhs", "group", "level"), trial.ours["parameters"]
+    start = [{name: row[name] for name in names} | {"est": float(f"{row['est'] or 0:.9g}")} for row in rows]
+    return trial.with_arguments(start=start)
 
 
-def _why_lower(path: Path, ours: Answer, theirs: Answer) -> str | None:
-    if has_warned(theirs, "exogenous at one level, but endogenous at another"):
-        return "lavaan fixes a mean that it says it frees, and fits no better"
-    start = [{name: row[name] for name in ("lhs", "op", "rhs", "group", "level", "est")} for row in ours["parameters"]]
-    if _agree(ours, asked_again(path, start=start)):
-        return "lavaan stops below the maximum, and agrees when started there"
-    return None
+def compare(folder: Path, family: str, seeds: range) -> Counter[str]:
+    """Print the family's tally, with whatever is not explained. Return the counts of its verdicts."""
+    trials = [Trial(folder, case.model, case.options, case.frame) for case in (make_case(family, n) for n in seeds)]
+    ask_lavaan(trials)
+    changed, verdicts, reasons = [avoiding_faults(trial) for trial in trials], Counter[str](), Counter[str]()
+    ask_lavaan(trial for trial, _ in changed)
+    for seed, (trial, faults) in zip(seeds, changed, strict=True):
+        verdict, unexplained = judge(trial)
+        if verdict in UNSETTLED:
+            print(f"{family} {seed}: {verdict}", *faults, *unexplained, *trial.theirs["warnings"], sep="\n    ")
+        else:
+            reasons.update({*faults, verdict} - {AGREE, NEITHER})
+            verdict = AGREE if verdict == AGREE and not faults else NEITHER if verdict == NEITHER else EXPLAINED
+        verdicts[verdict] += 1
+    lines = (f"{count} {reason}" for reason, count in reasons.most_common())
+    print(f"{family}: {_tally(verdicts)}", *lines, sep="\n    ", flush=True)
+    return verdicts
 
 
-def write_case(folder: Path, family: str, seed: int) -> Path:
-    path = folder / f"{family}-{seed}.json"
-    if not path.exists():
-        case = make_case(family, seed)
-        case.frame.write_csv(path.with_suffix(".csv"))
-        path.write_text(json.dumps({"model": case.model, "options": case.options}))
-    return path
+def _tally(verdicts: Counter[str]) -> str:
+    return ", ".join(f"{verdicts[name]} {name}" for name in dict.fromkeys([AGREE, EXPLAINED, *verdicts, DIFFER]))
 
 
 def main() -> int:
@@ -139,18 +123,12 @@ def main() -> int:
     parser.add_argument("--count", type=int, help="cases in each family")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    failed = 0
+    verdicts = Counter[str]()
     for family in args.family or FAMILIES:
-        seeds = range(args.first_seed, args.first_seed + (args.count or CASES[family]))
-        paths, verdicts = [write_case(args.folder, family, seed) for seed in seeds], Counter[str]()
-        for path, theirs in zip(paths, lavaan(paths), strict=True):
-            verdict, unexplained = judge(path, theirs)
-            verdicts[verdict] += 1
-            if unexplained:
-                print(path.stem, *unexplained, *theirs["warnings"], sep="\n    ", flush=True)
-        print(family, *(f"{count} {verdict}" for verdict, count in verdicts.most_common()), sep="\n    ", flush=True)
-        failed += verdicts[DIFFER]
-    return bool(failed)
+        first = args.first_seed
+        verdicts += compare(args.folder, family, range(first, first + (args.count or CASES[family])))
+    print(f"{verdicts.total()} models: {_tally(verdicts)}")
+    return bool(verdicts[DIFFER])
 
 
 if __name__ == "__main__":

@@ -19,6 +19,20 @@ started <- function(fit, start) {
   table[table$block > 0, ]
 }
 
+# An ordinal fit's robust indices are dropped if they rest on other degrees of freedom than its test. Otherwise the
+# baseline's scaling factor is taken from lavaan's own fits to one group at a time.
+mended <- function(measures, fit, given) {
+  terms <- lavaan:::lav_fit_catml_dwls(fit)
+  if (terms$df3 != measures[["df"]]) return(measures[!endsWith(names(measures), ".robust")])
+  alone <- function(rows) do.call(sem, c(given[!grepl("^group|^data", names(given))], list(data = rows)))
+  groups <- split(given$data, given$data[[given$group]])
+  scaling <- mean(sapply(groups, function(rows) lavaan:::lav_fit_catml_dwls(alone(rows))$c.hat3.null))
+  excess <- with(terms, c(XX3 - c.hat3 * df3, XX3.null - scaling * df3.null))
+  measures[["cfi.robust"]] <- 1 - max(excess[1], 0) / max(excess, 0)
+  measures[["tli.robust"]] <- 1 - excess[1] / terms$df3 / (excess[2] / terms$df3.null)
+  measures
+}
+
 answer <- function(case, data) {
   given <- case$options[setdiff(names(case$options), c("preset", "modification_indices"))]
   names(given) <- chartr("_", ".", sub("group_order", "group_label", names(given)))
@@ -26,11 +40,14 @@ answer <- function(case, data) {
   given <- c(given, list(model = case$model, data = data, bad.marker.crit = 0, em.h1.args = list(tol = 1e-9)))
   if (grepl("level:", case$model)) given$fit.by.level <- FALSE # It is not compared, and takes over half of the time.
   preset <- if (is.null(case$options$preset)) "sem" else case$options$preset
-  if (!is.null(case$start)) given$start <- started(do.call(preset, c(given, do.fit = FALSE)), case$start)
+  arguments <- case$arguments
+  given <- c(given, arguments[setdiff(names(arguments), c("start", "mend_robust"))])
+  if (!is.null(arguments$start)) given$start <- started(do.call(preset, c(given, do.fit = FALSE)), arguments$start)
   fit <- do.call(preset, given)
   if (!lavInspect(fit, "converged")) stop("did not converge")
   # With weights and FIML, lavaan's robust indices can end in an error.
   measures <- tryCatch(fitMeasures(fit), error = function(error) fitMeasures(fit, fm.args = list(robust = FALSE)))
+  if (isTRUE(arguments$mend_robust)) measures <- mended(measures, fit, given)
   rows <- parameterEstimates(fit, standardized = TRUE, remove.eq = FALSE, remove.ineq = FALSE, remove.system.eq = FALSE)
   rows$std.all.se <- standardizedSolution(fit, remove.eq = FALSE, remove.ineq = FALSE)$se
   explained <- parameterEstimates(fit, rsquare = TRUE)
@@ -47,7 +64,7 @@ answer <- function(case, data) {
 for (path in commandArgs(TRUE)) {
   warnings <- character()
   found <- withCallingHandlers(
-    tryCatch(answer(fromJSON(path), read.csv(sub("(again.)?json$", "csv", path))), error = function(e) list(error = e$message)),
+    tryCatch(answer(fromJSON(path), read.csv(sub("json$", "csv", path))), error = function(e) list(error = e$message)),
     warning = function(w) {
       warnings <<- c(warnings, gsub("\\s+", " ", w$message))
       invokeRestart("muffleWarning")

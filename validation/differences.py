@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from scipy import special
+
 Answer = dict[str, Any]
 Rows = dict[tuple[str, ...], dict[str, Any]]
 
@@ -54,48 +56,30 @@ def shortfall(ours: Answer, theirs: Answer) -> str | None:
     if all(each.name.startswith(_ON_THE_SATURATED) for each in found) and has_warned(theirs, "using EM;"):
         return "lavaan warns that its saturated model did not converge"
     is_under_one = not _measure(theirs, "df") * _measure(theirs, "chisq_scaling_factor") >= 1
-    if is_under_one and all(re.fullmatch("rmsea.*_scaled", each.name) and each.theirs == 0 for each in found):
+    are_zero = all(re.fullmatch("rmsea.*_scaled", each.name) and each.theirs == 0 for each in found)
+    if is_under_one and are_zero and _meets_definition(ours):
         return "lavaan gives 0 for a scaled RMSEA whose degrees of freedom are under 1 or undefined"
     is_singular = any(warning["code"] == "singular-information" for warning in ours["warnings"])
     if is_singular and all(each.name.endswith("se") and (each.ours, each.theirs) == (None, 0) for each in found):
         return "the information is singular, and lavaan gives standard errors of 0"
-    if all(each.name.endswith((" mi", " epc")) for each in found) and has_warned(theirs, "starting values imply"):
-        return "lavaan alters improper estimates before it computes modification indices"
     return None
 
 
-def ordinal_shortfall(ours: Answer, theirs: Answer) -> str | None:
-    """Name the known differences on ordinal items, if together they account for all."""
-    if not any(row["op"] == "|" for row in ours["parameters"]):
-        return None
-    ordinal = (each for each in ours["parameters"] if each["op"] == "|")
-    if any(warning["code"] == "empty-cells" for warning in ours["warnings"]) and (
-        ours["blocks"][0]["fixed_x"] or _has_wide_table(ours, list(ordinal))
-    ):
-        return "a correlation has no maximum short of 1, and lavaan stops anywhere on the way there"
-    options, indices, kinds = ours["options"], _named(ours["modification_indices"]), set()
-    scalings = {key: row["mi"] for key, row in _named(theirs["modification_indices"]).items() if key[1] == "~*~"}
-    as_variances = all(
-        not any(_differ("", indices.get((lhs, "~~", lhs, group), {}).get("mi"), mi, 2e-3, 2e-3))
-        for (lhs, _, _, group), mi in scalings.items()
-    )
-    for each in differences(ours, theirs):
-        if each.name.endswith("_robust") and {"thresholds", "intercepts"} & set(options["group_equal"]):
-            kinds.add("gives robust indices that ignore the equal thresholds' misfit")
-        elif each.name in ("cfi_robust", "tli_robust") and options["group"]:
-            kinds.add("has a robust CFI that changes when a sample is repeated as two groups")
-        elif each.name.endswith((" mi", " epc")) and has_warned(theirs, "starting values imply"):
-            kinds.add("alters improper estimates before it computes modification indices")
-        elif "~*~" in each.name and options["parameterization"] == "theta" and each.ours is None and as_variances:
-            kinds.add("gives a derived scaling factor the index of its residual variance")
-        else:
-            return None
-    return "lavaan " + ", and ".join(sorted(kinds))
+def _meets_definition(ours: Answer) -> bool:
+    """At the upper limit of a scaled RMSEA, the statistic is the 5% quantile of its noncentral chi-square."""
+    df = _measure(ours, "df") * _measure(ours, "chisq_scaling_factor")
+    groups = len(ours["data"]["groups"])
+    rows = _measure(ours, "ntotal") / groups - ("logl" not in ours["fit"])
+    noncentrality = _measure(ours, "rmsea_ci_upper_scaled") ** 2 * df * rows
+    return not (noncentrality > 0 and abs(special.chndtr(_measure(ours, "chisq"), df, noncentrality) - 0.05) > 1e-4)
 
 
-def _has_wide_table(ours: Answer, thresholds: list[Answer]) -> bool:
-    message = " ".join(each["message"] for each in ours["warnings"] if each["code"] == "empty-cells")
-    return any(row["rhs"] == "t2" and row["lhs"] in re.findall(r"\w+", message) for row in thresholds)
+def is_same_fit(one: Answer, other: Answer) -> bool:
+    """Whether two statements of one problem have the same fit measures, and standardized paths with their errors."""
+    paths = [[row for row in each["parameters"] if row["op"] in ("~", "=~")] for each in (one, other)]
+    pairs = [(one["fit"][name], value) for name, value in other["fit"].items()]
+    pairs += [(row[name], its[name]) for row, its in zip(*paths, strict=True) for name in ("std_all", "std_all_se")]
+    return not any(any(_differ("", got, want, 1e-5, 1e-5)) for got, want in pairs)
 
 
 def is_no_lower(ours: Answer, theirs: Answer) -> bool:

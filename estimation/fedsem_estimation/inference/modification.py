@@ -146,7 +146,7 @@ def _carried(estimates: Estimates, block: int, cells: Cells) -> Floats:
 
 def fixed_or_absent(table: ParameterTable, index: int) -> Iterator[Row]:
     block, rows = table.blocks[index], [row for row in table.rows if row.block == index]
-    yield from (row for row in rows if row.value is not None)
+    yield from (row for row in rows if row.value is not None or (row.derived and row.op == "~*~"))
     indicators = dict.fromkeys(row.rhs for row in rows if row.op == "=~" and row.rhs not in block.latent)
     structural = dict.fromkeys(name for row in rows if row.op == "~" for name in (row.lhs, row.rhs))
     modelled = [name for name in block.observed if name not in block.fixed_x]

@@ -117,7 +117,7 @@ class Responses:
             by_covariance += by_derived @ reach
         found = np.hstack([by_location, by_slope, by_covariance]) * self._factors
         by_log = np.zeros((len(left), len(block.y) + 1))
-        by_scaling = self._is_scaling(cells) if block.is_delta else by_derived
+        by_scaling = self._is_scaling(cells) + (0 if block.is_delta else by_derived)
         by_log[:, np.flatnonzero(layout.is_ordinal)] = by_scaling / self.values[block.scaling]
         moves = np.flatnonzero(by_log.any(axis=1))
         found[moves] += (by_log[moves][:, self._sides[0]] + by_log[moves][:, self._sides[1]]) * self.implied

@@ -34,8 +34,10 @@ class VariableSubset:
 
     @cached_property
     def rows(self) -> int:
-        """Those that have any of the model's variables."""
+        """Those that have any of the model's variables. At two levels, it must be one of their own."""
         whole = self.group.strata
+        if whole.composition:
+            return int(self.people.count.sum())
         return int((whole.count * whole.size) @ whole.observed[:, self.chosen].any(axis=1))
 
     @cached_property
@@ -46,8 +48,12 @@ class VariableSubset:
 
     @cached_property
     def people(self) -> Strata:
-        strata = self.strata
-        return strata.of_people(self.personal[self.chosen]) if strata.composition or self.largest > 1 else strata
+        strata, is_personal = self.strata, self.personal[self.chosen]
+        if not (strata.composition or self.largest > 1):
+            return strata
+        people = strata.of_people(is_personal)
+        kept = people.observed[:, is_personal].any(axis=1)
+        return Strata(people.observed[kept], people.size[kept], people.count[kept])
 
     @property
     def largest(self) -> int:
