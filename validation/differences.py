@@ -17,8 +17,8 @@ _HIGHER = 1e-3
 
 class Disagreement(NamedTuple):
     name: str
-    ours: object
-    theirs: object
+    ours: float | None
+    theirs: float
 
     def __str__(self) -> str:
         return f"{self.name}: {self.ours}, lavaan {self.theirs}"

@@ -62,7 +62,7 @@ def uncentred_within(trial: Trial, theirs: Answer) -> Trial | None:
 def x_at_both_levels(trial: Trial, theirs: Answer) -> Trial | None:
     """mishandles a fixed x that is at both levels, and agrees once that is random"""
     levels = [block for block in trial.ours["blocks"][:2] if block["level"]]
-    fixed = [[name for name in block["fixed_x"] if all(name in each["observed"] for each in levels)] for block in levels]
+    fixed = [[x for x in block["fixed_x"] if all(x in each["observed"] for each in levels)] for block in levels]
     if not (any(fixed) and has_warned(theirs, "using EM;", "exogenous at one level", "(vcov) does not appear")):
         return None
     if not uncentred_within(trial, theirs):
@@ -71,6 +71,18 @@ def x_at_both_levels(trial: Trial, theirs: Answer) -> Trial | None:
     for level, names in enumerate(fixed, 1):
         model = model.replace(f"level: {level}", "\n".join([f"level: {level}", *(f"{x} ~~ {x}" for x in names)]))
     return uncentred_within(replace(trial, model=model), theirs)
+
+
+def cluster_without_variable(trial: Trial, theirs: Answer) -> Trial | None:
+    """inflates two-level MLR errors if nobody in a cluster has some variable, and agrees without that cluster"""
+    if not _is_two_level_mlr(trial) or "error" in theirs:
+        return None
+    errors = (each for each in differences(trial.ours, theirs) if each.name.endswith(" se"))
+    if not any(each.theirs > 5 * (each.ours or np.inf) for each in errors):
+        return None
+    has = pl.col(trial.ours["blocks"][0]["observed"]).is_not_null().any().over(trial.options["cluster"])
+    changed = replace(trial, frame=trial.frame.filter(pl.all_horizontal(has)))
+    return (uncentred_within(changed, theirs) or changed) if len(changed.frame) < len(trial.frame) else None
 
 
 def unequal_cluster_sizes(trial: Trial, theirs: Answer) -> Trial | None:
@@ -115,7 +127,13 @@ RESTATING: list[Avoidance] = [
     uncentred_within,
 ]
 """These state the same problem in another way, so fedsem's fit must not change."""
-ALTERING: list[Avoidance] = [x_at_both_levels, unequal_cluster_sizes, weighted_fixed_x, monotone_table]
+ALTERING: list[Avoidance] = [
+    x_at_both_levels,
+    cluster_without_variable,
+    unequal_cluster_sizes,
+    weighted_fixed_x,
+    monotone_table,
+]
 
 
 def _is_two_level_mlr(trial: Trial) -> bool:

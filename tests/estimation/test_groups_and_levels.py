@@ -123,3 +123,25 @@ def test_a_fit_with_negative_variances_between_clusters_reaches_the_higher_of_tw
     lower = fit(case.model, case.columns, **case.options)
     assert higher["converged"] and lower["converged"]
     assert higher["fit"]["logl"] - lower["fit"]["logl"] == approx(3.07, abs=0.01)
+
+
+def test_two_level_mlr_errors_depend_neither_on_another_group_nor_on_a_predictors_origin():
+    model = "level: 1\ny ~ x + m\nlevel: 2\ny ~ m"
+    small, large = (draw(model, 60 * size, size, cluster_size=size) for size in (3, 8))
+    both = {name: np.append(small[name], large[name]) for name in small} | {"g": np.repeat(["a", "b"], [180, 480])}
+    both["cluster"] = np.char.add(both["g"], both["cluster"].astype(str))
+    together = fit(model, both | {"x": both["x"] + 5}, cluster="cluster", group="g", estimator="MLR")
+    alone = fit(model, small, cluster="cluster", estimator="MLR")
+    assert row(together, "y ~ x", "a")["se"] == approx(row(alone, "y ~ x")["se"], rel=1e-5)
+
+
+def test_a_row_with_only_its_clusters_values_is_not_counted():
+    model = "level: 1\ny ~~ m\nlevel: 2\ny + m ~ w"
+    columns = draw(model, 300, cluster_size=5)
+    blanked = columns | {name: np.where(np.arange(300) % 100, columns[name], np.nan) for name in "ym"}
+    result, without = (
+        fit(model, rows, cluster="cluster", missing="fiml")
+        for rows in (blanked, take(columns, np.arange(300) % 100 > 0))
+    )
+    assert result["fit"] == approx(without["fit"], abs=1e-5)
+    assert "3 of 300 rows" in warnings(result)["rows-dropped"]

@@ -162,6 +162,30 @@ def test_a_result_is_plain_json_of_the_declared_shape(name):
     assert TypeAdapter(ResultRecord).validate_json(json.dumps(result, allow_nan=False), strict=True) == result
 
 
+@pytest.mark.parametrize(
+    "options", [{"estimator": "MLR", "missing": "fiml"}, {"estimator": "MLM"}, {"missing": "fiml"}]
+)
+def test_a_product_of_variables_far_from_zero_changes_no_test_and_no_error_of_its_slope(options):
+    """Such a product is nearly a linear function of its factors, and their covariances are parameters here."""
+    a, b, c, noise, holes = np.random.default_rng(1).normal(size=(5, 300))
+    columns = {"a": a, "b": np.where(holes > 1.3, np.nan, b), "c": c, "y": a + c + a * b / 2 + noise}
+    near, far = (
+        fit("y ~ a + b + c + a:b + 0*a:c", {name: x + shift for name, x in columns.items()}, fixed_x=False, **options)
+        for shift in (0, 200)
+    )
+    assert "singular-information" not in warnings(far)
+    for name in (name for name in near["fit"] if name.endswith(("_factor", "chisq", "cfi_robust"))):
+        assert far["fit"][name] == approx(near["fit"][name], rel=1e-4)
+    for name in ("y ~ a:b", "a ~~ b", "c ~~ c"):
+        assert row(far, name)["se"] == approx(row(near, name)["se"], rel=1e-5)
+
+
+def test_a_fixed_mean_takes_no_rounding_error_from_a_huge_one():
+    columns = draw("f =~ a + b + c; f ~ x; y ~ f + x; a + b + y ~ 100000000*1")
+    result = fit("f =~ a + b + c; f ~ x; y ~ f + x", columns, meanstructure=True)
+    assert row(result, "x ~1")["est"] == approx(columns["x"].mean(), abs=1e-13)
+
+
 @pytest.mark.parametrize("fixed_x", [True, False])
 def test_the_baseline_in_closed_form_is_the_fitted_one(fixed_x):
     model, columns, options = case("observed")

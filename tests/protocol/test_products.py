@@ -56,7 +56,7 @@ def check_robust_fit(seed, mode, options, linking, nodes):
 
 def check_product(seed, mode, options, linking, nodes):
     rng = np.random.default_rng(seed)
-    a, b, c = rng.normal(size=(3, 300)) + rng.choice([0, 3, 6 if "missing" in options else 50], (3, 1))
+    a, b, c = rng.normal(size=(3, 300)) + rng.choice([0, 3, 50], (3, 1))
     y = a + c + (a - a.mean()) * (b - b.mean()) / 2 + rng.normal(size=300)
     columns = {name: each * 10.0 ** rng.integers(-6, 7) for name, each in zip("abcy", (a, b, c, y), strict=True)}
     columns["b"] = punch_holes(rng, columns, 0.1)["b"]

@@ -8,9 +8,11 @@ import numpy as np
 from fedsem_estimation.arrays import Floats
 from fedsem_estimation.fitting.context import FitContext, Saturated
 from fedsem_estimation.fitting.fit import Fit, fit_table
+from fedsem_estimation.fitting.problem import ModelIterate
 from fedsem_estimation.inference.completion import Completed, Completion
 from fedsem_estimation.inference.covariance import ParameterCovariance
 from fedsem_estimation.inference.incomplete_x import likelihood_of_x, pairwise_moments
+from fedsem_estimation.inference.rebasing import in_parameters, rebased, restored
 from fedsem_estimation.inference.sandwich import CasewiseScores
 from fedsem_estimation.inference.withheld import WithheldSandwich
 from fedsem_estimation.model.build import baseline_table
@@ -95,7 +97,7 @@ class Inference:
 
     def _on_moments(self, group: int, evaluation: ObjectiveValue) -> Task[Floats]:
         directions, is_observed = (
-            self.context.moment_directions(group),
+            self._scores.moment_directions(group, evaluation),
             self.context.estimator.information == "observed",
         )
         return (
@@ -113,36 +115,38 @@ class Inference:
         fit = yield from fit_table(baseline_table(context.table), context, sample)
         if not is_scaled:
             return fit.iterate.value, 0.0, fit
-        inverse = self._for_test(fit, (yield from self._vcov(fit)))
-        own, whole = yield from both(self._scores.trace(fit.iterate, inverse), self._moments_trace(fit))
+        iterate = rebased(fit.iterate)
+        inverse = self._for_test(iterate, (yield from self._vcov(iterate)))
+        own, whole = yield from both(self._scores.trace(iterate, inverse), self._moments_trace(fit))
         return fit.iterate.value, whole - own, fit
 
     def _model(self, table: ParameterTable, sample: Sequence[Moments]) -> Task[Assessment]:
         fit = yield from fit_table(table, self.context, sample)
+        iterate = rebased(fit.iterate)
         if self.context.estimator.scaled_test is None:
-            return Assessment(fit, (yield from self._vcov(fit)), 0.0)
-        if self.is_rationed and len(fit.iterate.position):
-            vcov = yield from self._vcov(fit)
-            inverse = self._for_test(fit, vcov)
-            own, whole = yield from both(self._scores.trace(fit.iterate, inverse), self._moments_trace(fit))
-            meat = self._scores.withheld(fit.iterate)
-            return Assessment(fit, WithheldSandwich.around(vcov, vcov.covariance, meat), whole - own)
-        scores = both(self._scores.products(fit.iterate), self._moments_trace(fit))
-        vcov, (products, whole) = yield from both(self._vcov(fit), scores)
-        own = float(np.vdot(self._for_test(fit, vcov), products))
-        return Assessment(fit, vcov.sandwich(products), whole - own)
+            return Assessment(fit, restored(iterate, (yield from self._vcov(iterate))), 0.0)
+        if self.is_rationed and len(iterate.position):
+            vcov = yield from self._vcov(iterate)
+            inverse = self._for_test(iterate, vcov)
+            own, whole = yield from both(self._scores.trace(iterate, inverse), self._moments_trace(fit))
+            bread, meat = in_parameters(iterate, vcov.covariance), self._scores.withheld(iterate)
+            return Assessment(fit, WithheldSandwich.around(restored(iterate, vcov), bread, meat), whole - own)
+        scores = both(self._scores.products(iterate), self._moments_trace(fit))
+        vcov, (products, whole) = yield from both(self._vcov(iterate), scores)
+        own = float(np.vdot(self._for_test(iterate, vcov), products))
+        return Assessment(fit, restored(iterate, vcov.sandwich(products)), whole - own)
 
-    def _vcov(self, fit: Fit) -> Task[ParameterCovariance]:
+    def _vcov(self, iterate: ModelIterate) -> Task[ParameterCovariance]:
         is_observed = self.context.estimator.information == "observed"
         information = yield from (
-            fit.iterate.observed_information() if is_observed else done(fit.iterate.expected_information())
+            iterate.observed_information() if is_observed else done(iterate.expected_information())
         )
-        return ParameterCovariance.of(fit.iterate, information, self.context.rows)
+        return ParameterCovariance.of(iterate, information, self.context.rows)
 
-    def _for_test(self, fit: Fit, vcov: ParameterCovariance) -> Floats:
+    def _for_test(self, iterate: ModelIterate, vcov: ParameterCovariance) -> Floats:
         """Return the bread of a scaled test. The Satorra-Bentler test always takes the expected information."""
         if self.context.estimator.scaled_test == "satorra-bentler":
-            vcov = ParameterCovariance.of(fit.iterate, fit.iterate.expected_information(), self.context.rows)
+            vcov = ParameterCovariance.of(iterate, iterate.expected_information(), self.context.rows)
         return vcov.covariance
 
     def _moments_trace(self, fit: Fit) -> Task[float]:

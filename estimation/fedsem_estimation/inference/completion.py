@@ -15,6 +15,7 @@ from fedsem_estimation.arrays import Floats
 from fedsem_estimation.fitting.context import Saturated
 from fedsem_estimation.fitting.fit import Fit
 from fedsem_estimation.inference.covariance import ParameterCovariance
+from fedsem_estimation.inference.rebasing import moment_basis, rebased
 from fedsem_estimation.inference.sandwich import CasewiseScores, root
 from fedsem_estimation.objectives.objective import SufficientStatistics
 from fedsem_estimation.objectives.single_level import SingleLevelLikelihood
@@ -35,7 +36,7 @@ class Completion:
     """These are the groups' matrices W."""
 
     def test(self, fit: Fit) -> Task[Completed]:
-        context, iterate = self.scores.context, fit.iterate
+        context, iterate = self.scores.context, rebased(fit.iterate)
         if not (fit.converged and self.saturated.converged) or any(unseen.any() for unseen in context.unseen):
             return Completed(np.nan, np.nan)
         chisq, jacobians, completes = 0.0, [], []
@@ -46,7 +47,7 @@ class Completion:
             best, own = run(objective.at(sample)), run(objective.at(iterate.evaluations[group].moments))
             assert best and own
             chisq += 2 * (best.value - own.value)
-            moments = context.modelled(group)
+            moments = moment_basis(context, group, sample)
             completes.append(best.expected_information(moments.directions()))
             is_its = jacobian.parameter[:, None] == np.arange(len(iterate.position))
             jacobians.append(moments.coordinates(jacobian.directions).T @ is_its)

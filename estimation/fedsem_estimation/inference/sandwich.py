@@ -11,6 +11,7 @@ import numpy as np
 from fedsem_estimation.arrays import Floats
 from fedsem_estimation.fitting.context import FitContext, Saturated
 from fedsem_estimation.fitting.problem import ModelIterate
+from fedsem_estimation.inference.rebasing import moment_basis
 from fedsem_estimation.inference.withheld import Withheld
 from fedsem_estimation.linear import equilibrate
 from fedsem_estimation.model.structure import Jacobian, gather
@@ -18,7 +19,7 @@ from fedsem_estimation.objectives.objective import ObjectiveValue
 from fedsem_estimation.statistics.cluster_queries import ClusterScores
 from fedsem_estimation.statistics.higher_moments import Kurtosis, ScoreProducts
 from fedsem_estimation.statistics.precision import Moments
-from fedsem_estimation.statistics.queries import Answer
+from fedsem_estimation.statistics.queries import Answer, MomentDerivatives
 from fedsem_estimation.statistics.tasks import Task, run, together
 
 
@@ -78,8 +79,14 @@ class CasewiseScores:
 
     def moment_trace(self, group: int, evaluation: ObjectiveValue, combine: Floats) -> Task[float]:
         """The sum of squares of these combinations of the scores on a group's moments."""
-        directions = self.context.moment_directions(group)
+        directions = self.moment_directions(group, evaluation)
         return self._trace(group, evaluation, Jacobian(directions, np.arange(len(combine))), combine)
+
+    def moment_directions(self, group: int, evaluation: ObjectiveValue) -> MomentDerivatives:
+        """A trace is the same in any basis of the moments, so it takes one that is well conditioned."""
+        if self.context.table.two_level:
+            return self.context.moment_directions(group)
+        return moment_basis(self.context, group, evaluation.moments).directions()
 
     def group_products(self, group: int, evaluation: ObjectiveValue, jacobian: Jacobian) -> Task[Floats]:
         distinct = np.unique(jacobian.parameter)
@@ -132,7 +139,7 @@ class CasewiseScores:
         """With sampling weights the trace is no function of the kurtosis alone."""
         evaluation = run(self.context.groups[group].surrogate.at(moments))
         assert evaluation
-        information = evaluation.expected_information(self.context.modelled(group).directions())
+        information = evaluation.expected_information(self.moment_directions(group, evaluation))
         return self.moment_trace(group, evaluation, root(information, -0.5))
 
     def _by_kurtosis(self, group: int, moments: Moments) -> Task[float]:

@@ -71,7 +71,10 @@ class Intercepts:
 
     def solve(self, rams: Sequence[Ram], change: Floats) -> Floats:
         """What to add to the chosen rows to change the stacked means by this, or as nearly as possible."""
-        return self.by_unknown @ np.linalg.lstsq(self.design(rams), change)[0]
+        design = self.design(rams)
+        inverse = np.linalg.pinv(design, rtol=1e-15 * max(design.shape)).astype(float)
+        first = inverse @ change  # A second step takes a huge mean's rounding error out of the other means.
+        return self.by_unknown @ (first + inverse @ (change - design @ first))
 
     def missed(self, rams: Sequence[Ram], change: Floats) -> Floats:
         """Return the part of the change that `solve` cannot produce."""

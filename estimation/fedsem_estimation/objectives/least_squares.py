@@ -21,6 +21,8 @@ class MomentList:
     means: Ints
     rows: Ints
     columns: Ints
+    root: Floats | None = None
+    """If this is given, `directions` and `coordinates` take its columns for the variables in a covariance."""
 
     @classmethod
     def of(cls, has_mean: Bools, has_covariance: Bools) -> "MomentList":
@@ -40,6 +42,11 @@ class MomentList:
 
     def coordinates(self, directions: MomentDerivatives) -> Floats:
         """Express these derivatives as combinations of `directions()`, each of which changes a variance by 2."""
+        if self.root is not None:
+            left, right = (
+                np.linalg.solve(self.root, each.T).T.astype(float) for each in (directions.left, directions.right)
+            )
+            directions = MomentDerivatives(left, right, directions.mean)
         return self.derivatives(directions) / self.read(np.ones(self.width), 1 + np.eye(self.width))
 
     def gradient(self, by_entry: Floats) -> Moments:
@@ -50,10 +57,11 @@ class MomentList:
     def directions(self) -> MomentDerivatives:
         """Return a direction for each entry. At Σ = I, a row's scores are then its deviations and their products."""
         unit = np.eye(self.width)
+        spans = unit if self.root is None else self.root.T
         no_mean, no_covariance = np.zeros((len(self.rows), self.width)), np.zeros((len(self.means), self.width))
         return MomentDerivatives(
-            np.vstack([no_covariance, unit[self.rows]]),
-            np.vstack([no_covariance, unit[self.columns]]),
+            np.vstack([no_covariance, spans[self.rows]]),
+            np.vstack([no_covariance, spans[self.columns]]),
             np.vstack([unit[self.means], no_mean]),
         )
 
