@@ -74,14 +74,14 @@ def x_at_both_levels(trial: Trial, theirs: Answer) -> Trial | None:
 
 
 def cluster_without_variable(trial: Trial, theirs: Answer) -> Trial | None:
-    """inflates two-level MLR errors if nobody in a cluster has some variable, and agrees without that cluster"""
+    """inflates two-level MLR errors where clusters lack a level-2 variable, and agrees without those clusters"""
     if not _is_two_level_mlr(trial) or "error" in theirs:
         return None
     errors = (each for each in differences(trial.ours, theirs) if each.name.endswith(" se"))
     if not any(each.theirs > 5 * (each.ours or np.inf) for each in errors):
         return None
-    has = pl.col(trial.ours["blocks"][0]["observed"]).is_not_null().any().over(trial.options["cluster"])
-    changed = replace(trial, frame=trial.frame.filter(pl.all_horizontal(has)))
+    within, between = (block["observed"] for block in trial.ours["blocks"][:2])
+    changed = replace(trial, frame=trial.frame.drop_nulls([name for name in between if name not in within]))
     return (uncentred_within(changed, theirs) or changed) if len(changed.frame) < len(trial.frame) else None
 
 
