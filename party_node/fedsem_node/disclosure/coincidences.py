@@ -8,7 +8,7 @@ from fedsem_estimation.arrays import Bools, Ints
 from fedsem_estimation.statistics import patterns
 from fedsem_node.disclosure.cohort import Stratum
 from fedsem_node.disclosure.columns import ScreenedColumn, distinct
-from fedsem_node.disclosure.crossings import slices_of, small_cells
+from fedsem_node.disclosure.crossings import nearly_constant_within, slices_of, small_cells
 from fedsem_node.disclosure.findings import Concern, listed, people
 from fedsem_node.disclosure.proposal import Proposal
 from fedsem_node.disclosure.reach import Reach
@@ -21,8 +21,9 @@ _EXACT = 1e-7
 def coincidences(proposal: Proposal, sparse: Sparse) -> Iterator[Concern]:
     names, exposed = set[str](), []
     reach, weights = Reach(proposal.cohort), weightings(proposal)
-    for stratum in proposal.sound if len(sparse) > 1 or reach.most_degree > 2 else ():
-        cells = small_cells(proposal, stratum, slices_of(reach, stratum, sparse), weights)
+    for stratum in proposal.sound if len(sparse) > 1 or reach.most_degree > 1 else ():
+        slices = slices_of(reach, stratum, sparse)
+        cells = [*small_cells(proposal, stratum, slices, weights), *nearly_constant_within(proposal, stratum, slices)]
         for columns, rows in (*_combinations(proposal, stratum, sparse), *cells):
             names.update(column.name for column in columns)
             exposed.append(rows)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedsem_node.disclosure.rare_values import near_constant
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics import patterns
 from fedsem_node.disclosure.cohort import Stratum
@@ -58,6 +59,20 @@ def small_cells(
         for cell in _search(sides, masses, owner, costs, room, limit):
             inside = np.flatnonzero(sides[np.ix_(kind, cell)].all(axis=1))
             yield [columns[place] for place in cell], stratum.rows[inside[dominant(weights[inside], limit)]]
+
+
+def nearly_constant_within(
+    proposal: Proposal, stratum: Stratum, slices: Sequence[Slice]
+) -> Iterator[tuple[list[ScreenedColumn], Ints]]:
+    """A slice is like a group: any other column sets apart the few in it who differ from the rest."""
+    cohort, reach = proposal.cohort, Reach(proposal.cohort)
+    for each in (each for each in slices if each.degree < reach.most_degree):
+        rows, room = stratum.rows[each.has_row], reach.most_places - each.places
+        others = [other for other in released_columns(stratum) if other != each.column and reach.places(other) <= room]
+        if others and len(rows):
+            for column, few in near_constant(cohort.table, others, rows, proposal.rules.min_differing):
+                if 2 * len(few) < len(rows):
+                    yield [each.column, column], few
 
 
 def _search(sides: Bools, masses: Floats, owner: Ints, costs: Ints, room: Ints, limit: int) -> Iterator[list[int]]:

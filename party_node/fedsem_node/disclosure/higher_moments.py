@@ -21,6 +21,7 @@ from fedsem_node.disclosure.proposal import Proposal
 from fedsem_node.disclosure.reach import Reach, is_linear
 
 _USUAL_LEVELS = 7
+_FEWER_ITEMS = " Even the items' two-way tables are too many, so a protected study could fit only some of the items."
 _AIMED = (
     " Protecting sets a budget for a whole group. With models made for the purpose, a determined researcher could "
     "still spend it on the few people who skipped the same items. Listwise deletion avoids this."
@@ -49,7 +50,7 @@ def too_many_numbers(proposal: Proposal) -> Iterator[Concern]:
         detail = (
             f"The higher moments that robust and ordinal estimators need{before} come to {as_asked:.2f} numbers for "
             f"each value of your {people(len(rows), unit)}. Above {rules.max_numbers_per_value:g}, they might be "
-            f"solved for the rows.{_AIMED * (proposal.is_study and needs.missing == 'fiml')}"
+            f"solved for the rows.{_about_budget(proposal) if proposal.is_study else ''}"
         )
         yield Concern(proposal.finding("small-stratum", "higher moments", rows, detail), rations=proposal.is_study)
 
@@ -137,6 +138,13 @@ def budget_of(proposal: Proposal) -> Budget | None:
     at_peers = max(counted.values(), default=_USUAL_LEVELS)
     levels = {name: counted.get(name) or len(needs.levels.get(name, ())) or at_peers for name in needs.ordered}
     return replace(budget, levels=levels)
+
+
+def _about_budget(proposal: Proposal) -> str:
+    needs, said = proposal.cohort.needs, _AIMED * (proposal.cohort.needs.missing == "fiml")
+    if needs.ordered and (budget := budget_of(replace(proposal, is_rationed=True))):
+        said += _FEWER_ITEMS * (budget.with_tables(needs, needs)[1] > budget.limit)
+    return said
 
 
 def _count_levels(proposal: Proposal, column: ScreenedColumn) -> int:

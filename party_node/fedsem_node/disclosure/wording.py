@@ -54,6 +54,8 @@ def _statistics(job: Job, roster: Roster, node: str, exposure: Exposure | None) 
         yield f"Each group adds up to {counted(needs.higher_moments, 'sum')}, each of a function of up to four values."
     elif needs.higher_moments:
         yield f"Each group adds up to {counted(needs.higher_moments, 'sum')} of products of three or four values."
+    if needs.ordered and job.study:
+        yield "A model with other covariates asks for further such sums, which count against the same limit."
     if job.study:
         yield "The coordinator stores these sums until the study ends, and any number of models may be fitted to them."
 
@@ -63,11 +65,16 @@ def _receivers(job: Job, roster: Roster, node: str, exposure: Exposure | None) -
     if node in roster.all_linkers:
         peers = listed([peer for peer in roster.all_linkers if peer != node])
         learned = ["which cells they lack" if needs.missing == "fiml" else "which of them are complete here"]
+        learned += ["where a definition has no value"] if needs.preparation.definitions else []
         learned += ["which pass the filter"] if needs.preparation.where else []
         learned += [f"their {name}" for name in needs.label_columns if roster.label_holders((node,), name)]
         yield f"Your rows are linked with those of {peers}, who learn which people you share, {listed(learned)}."
         yield _LINKING[roster.linking]
         yield "For shared people, products with the peers' variables are included."
+        yield (
+            "If a peer's column equals one of yours in all but a few rows, the sums show those people's values. "
+            "No node can see that, so check that no variable is held twice under different names."
+        )
         if exposure is not None and not exposure.is_final:
             yield "The rules have seen only your side so far, and will ask once more if linkage shows anything new."
     if len(job.members) == 1:
