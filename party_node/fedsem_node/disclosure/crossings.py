@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsem_node.disclosure.rare_values import near_constant
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics import patterns
 from fedsem_node.disclosure.cohort import Stratum
 from fedsem_node.disclosure.columns import ScreenedColumn, read
 from fedsem_node.disclosure.proposal import Proposal
 from fedsem_node.disclosure.rare_levels import levels_of
+from fedsem_node.disclosure.rare_values import near_constant
 from fedsem_node.disclosure.reach import Reach
 from fedsem_node.disclosure.sparse import Sparse, released_columns
 from fedsem_node.disclosure.weightings import dominant, is_few

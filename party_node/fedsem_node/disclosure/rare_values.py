@@ -35,6 +35,26 @@ def rare_values(proposal: Proposal) -> Iterator[Concern]:
         yield Concern(proposal.finding("near-constant", cause, rows, detail), rows, is_about_values=True)
 
 
+def made_from_personal_columns(proposal: Proposal) -> Iterator[Concern]:
+    """A job ends if a cluster-level variable varies within a cluster, and one person's values may decide that."""
+    cohort, exposure = proposal.cohort, proposal.cohort.exposure
+    made = [each for each in cohort.columns.values() if each.parts and cohort.population.unit == "cluster"]
+    if not made or exposure.cluster is None:
+        return
+    _, first, cluster = np.unique(exposure.cluster, return_index=True, return_inverse=True)
+
+    def varies(part: ScreenedColumn) -> bool:
+        values = read(exposure.dataset.table, [part], exposure.rows)[:, 0]
+        return bool((np.abs(values - values[first[cluster]]) > 0).any())
+
+    if names := [each.name for each in made if any(map(varies, each.parts))]:
+        detail = (
+            f"The cluster-level {listed(names, 5)} would be made from columns that vary within clusters. Whether the "
+            "job can run would then answer a question about single people."
+        )
+        yield Concern(proposal.finding("near-constant", "personal columns", cohort.all_rows, detail))
+
+
 def rare_in_differences(proposal: Proposal, sparse: Mapping[ScreenedColumn, SparseColumn]) -> Iterator[Concern]:
     """Among the people with one value of a sparse column, the hat values find a few in any combination of sets."""
     if not proposal.sound or not (proposal.earlier or len(proposal.cohort.partitions) > 1):

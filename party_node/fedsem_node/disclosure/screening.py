@@ -20,7 +20,7 @@ from fedsem_node.disclosure.markers import nearly_marked
 from fedsem_node.disclosure.outliers import outliers
 from fedsem_node.disclosure.proposal import Proposal
 from fedsem_node.disclosure.rare_levels import rare_levels, rare_levels_in_differences
-from fedsem_node.disclosure.rare_values import rare_in_differences, rare_values
+from fedsem_node.disclosure.rare_values import made_from_personal_columns, rare_in_differences, rare_values
 from fedsem_node.disclosure.register import Population, cohort_name, identify
 from fedsem_node.disclosure.small_strata import small_strata, subclusters
 from fedsem_node.disclosure.sparse import Sparse, sparse_columns
@@ -36,6 +36,7 @@ RULES = (
     changed_values,
     gaps.forgotten_releases,
     rare_values,
+    made_from_personal_columns,
     rare_levels,
     rare_levels_in_differences,
     outliers,

@@ -13,7 +13,7 @@ from fedsem_base.errors import RefusedError
 from fedsem_estimation.analysis import Analysis
 from fedsem_estimation.options import Options
 from fedsem_estimation.statistics.queries import Scatter
-from fedsem_estimation.study import plan_study
+from fedsem_estimation.study import plan_study, with_levels
 from fedsem_node.disclosure import Application, Policy, Rules
 from fedsem_protocol.coordinator.fit import fit_federated
 from fedsem_protocol.coordinator.release import release_study
@@ -88,7 +88,7 @@ class Consortium:
 
     def study(self, model=None, variables=(), other_groups=(), **options):
         network = self.begin()
-        needs = plan_study(model, variables, Options(**options), other_groups)
+        needs = with_levels(plan_study(model, variables, Options(**options), other_groups), {})
         self.opening = network.job(needs, id=next(self._jobs), study=terms(f"Number {next(self._jobs)}"))
         with network.running(self.opening) as link:
             self.release = release_study(self.opening, self.identities[COORDINATOR], link, Silent())

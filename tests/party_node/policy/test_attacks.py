@@ -7,18 +7,31 @@ from itertools import permutations
 import numpy as np
 import pytest
 from msgspec import structs
+from scipy.linalg import null_space, qr
+from scipy.optimize import nnls
 
-from fedsem_base.errors import DataError, RefusedError
+from fedsem_base.errors import DataError, FederationError, RefusedError
 from fedsem_estimation.statistics.higher_moments import ScoreProducts
-from fedsem_estimation.statistics.higher_query import FeatureQuery
 from fedsem_estimation.statistics.precision import Moments
 from fedsem_estimation.statistics.preparation import Preparation
-from fedsem_estimation.statistics.queries import ClusterScatter, Contribution, MomentDerivatives, Scatter
+from fedsem_estimation.statistics.queries import (
+    ClusterScatter,
+    Contribution,
+    MomentDerivatives,
+    Scatter,
+    StratumScatter,
+)
+from fedsem_estimation.statistics.summary import Strata
+from fedsem_estimation.statistics.units import Units
+from fedsem_node.disclosure import JobReview
+from fedsem_protocol.coordinator.statistics import FederatedStatistics
+from fedsem_protocol.crypto.keys import Keyring
 from fedsem_protocol.wire.codec import decode, encode
 from fedsem_protocol.wire.messages import Ask, Clear, Count, StrataFound
 from tests.party_node.policy.consortium import Consortium
 from tests.party_node.policy.desk import normal, take
-from tests.protocol.harness import Silent, needs_of
+from tests.protocol.harness import Silent, dataset, needs_of
+from tests.protocol.test_guards import rewriting
 
 VICTIM = 17
 ROW = np.arange(200)
@@ -29,22 +42,6 @@ PEER = normal(150, "xyuvw", seed=1)
 def ours():
     columns = normal(200, "xyuvw")
     return columns | {"y": 40_000 + 9_000 * columns["y"]}
-
-
-@pytest.fixture
-def demonstrate(tmp_path):
-    def run(attack, tables, secret, rules, within=1e-5):
-        """`rules` are those that the custodian of the node "ours" is shown."""
-        assert attack(Consortium(tmp_path / "approved", tables, "approve")) == pytest.approx(secret, rel=within)
-        guarded = Consortium(tmp_path / "rejected", tables)
-        with guarded.refusing():
-            attack(guarded)
-        assert guarded.found["ours"] == rules
-        protected = Consortium(tmp_path / "protected", tables, "protect")
-        with suppress(RefusedError), np.errstate(all="ignore"):
-            assert attack(protected) != pytest.approx(secret, rel=100 * within)
-
-    return run
 
 
 def test_a_group_of_two(demonstrate, ours):
@@ -139,22 +136,39 @@ def test_a_reference_category_of_one_person(demonstrate, ours):
     demonstrate(attack, {"ours": ours}, ours["y"][VICTIM], {"near-constant"})
 
 
-@pytest.mark.parametrize("lacking", [1, 5, 9, 19])
-@pytest.mark.parametrize("cause", ["covariate", "refresh"])
+def answers_in(products):
+    """Find the rows of answers from 1 to 5 that lie in the span of a matrix of products of 1 and the items."""
+    roots, axes = np.linalg.eigh(products)
+    if (span := axes[:, roots > 1e-6]).shape[1] > 9:
+        return []
+    chosen = np.append(0, 1 + qr(null_space(span[:1]).T @ span[1:].T, pivoting=True)[2][: span.shape[1] - 1])
+    by_answer, rows = np.linalg.solve(span[chosen].T, span.T), np.zeros((1, 2))
+    others = np.setdiff1d(np.arange(len(span)), chosen)[:2]
+    for weights in by_answer[1:, others]:
+        rows = (rows[:, None] + np.arange(1, 6)[:, None] * weights).reshape(-1, 2)
+    rows += by_answer[0, others]
+    fitting = np.flatnonzero((np.abs(rows - rows.round()) < 1e-6).all(axis=1))
+    digits = fitting[:, None] // 5 ** np.arange(len(chosen) - 1)[::-1] % 5 + 1
+    found = np.c_[np.ones(len(fitting)), digits] @ by_answer
+    found = found[(np.abs(found - found.round().clip(1, 5)) < 1e-6).all(axis=1)].round()
+    times = np.linalg.lstsq((found.T[:, None] * found.T).reshape(products.size, len(found)), products.ravel())[0]
+    return sorted(found[times > 0.5, 1:].tolist())
+
+
+@pytest.mark.parametrize(("cause", "lacking"), [("covariate", 5), ("covariate", 9), ("refresh", 1), ("refresh", 9)])
 def test_a_few_people_more_or_less(demonstrate, lacking, cause):
     """The difference is their own matrix of products, of lower rank than its order."""
-    items = normal(400, [f"q{number}" for number in range(20)])
-    names, theirs = list(items), np.c_[np.ones(lacking), np.array(list(items.values())).T[:lacking]]
+    answers, names = np.random.default_rng(0).integers(1, 6, (400, 20)) * 1.0, [f"q{number}" for number in range(20)]
+    items = dict(zip(names, answers.T, strict=True))
     items["z"] = np.where(np.arange(400) < lacking, np.nan, normal(400, seed=3)["a"])
 
     def attack(consortium):
         before = consortium.products(names)
         if cause == "refresh":
             consortium.sites["ours"].write(take(items, slice(lacking, None)))
-        difference = before - consortium.products(names + ["z"] * (cause == "covariate"))[:21, :21]
-        return np.linalg.eigvalsh(difference)[-lacking:]
+        return np.ravel(answers_in(before - consortium.products(names + ["z"] * (cause == "covariate"))[:21, :21]))
 
-    demonstrate(attack, {"ours": items}, np.linalg.eigvalsh(theirs @ theirs.T), {"differencing"})
+    demonstrate(attack, {"ours": items}, np.ravel(sorted(answers[:lacking].tolist())), {"differencing"})
 
 
 def test_a_difference_of_forty_rows_with_one_diagnosis(demonstrate, ours):
@@ -312,27 +326,45 @@ def test_one_pair_among_clusters_of_one(tmp_path, ours):
     assert consortium.found == {"ours": {"small-stratum"}}
 
 
-@pytest.mark.parametrize("answer", ["approve", "protect", "reject"])
-def test_two_robust_models_that_each_pass_the_cap_on_numbers(tmp_path, answer):
-    columns = {name: values + normal(60, seed=5)["a"] for name, values in normal(60, "abcdefgh").items()}
-    consortium, counts = Consortium(tmp_path, {"ours": columns}, answer), []
+def test_two_robust_models_that_each_pass_the_cap_on_numbers(tmp_path, monkeypatch):
+    """Each number is a linear equation in how many people gave each of the 4,096 possible sets of answers."""
+    rng, possible = np.random.default_rng(1), np.indices([4] * 6).reshape(6, -1).T + 1.0
+    rows = np.digitize(rng.normal(size=(46, 1)) + 0.6 * rng.normal(size=(46, 6)), [-0.8, 0, 0.8]) + 1.0
+    equations, ask = [], FederatedStatistics.ask
 
-    def fit(model):
-        consortium.fit(model, estimator="MLR")
-        asks = (decode(envelope.body, Ask) for envelope in consortium.network.sent("ask"))
-        counts.append(sum(query.numbers for ask in asks for query in ask.queries if isinstance(query, FeatureQuery)))
+    def listen(self, queries):
+        answers, values = ask(self, queries), (possible - self.summary.centre) / self.summary.scale
+        strata, ones = Strata(np.ones((1, 6), bool), np.ones(1, int), np.array([4096])), np.ones(4096)
+        for query, answer in zip(queries, answers, strict=True):
+            if len(answer.products):
+                units = Units(strata, np.arange(6), values.__getitem__, ones)
+                features = values if type(query) is Scatter else np.vstack(list(query.features(units)))
+                i, j = np.triu_indices(features.shape[1])
+                left = np.c_[ones, features, features[:, i] * features[:, j]]
+                equations.append(np.c_[left.T, np.r_[len(rows), answer.sums, answer.products[i, j]]])
+        return answers
 
-    fit("one =~ a + b + c + d + e + f + g + h")
-    assert consortium.found == {}
-    second = "one =~ a + b + c + d \n two =~ e + f + g + h"
-    if answer == "approve":
-        fit(second)
-        assert max(counts) < 60 * 8 / 2 < sum(counts)
-    else:
-        with consortium.refusing("rejected", "protection-failed"):
-            fit(second)
-    (finding,) = consortium.sites["ours"].asked[0].findings
-    assert (finding.rule, "with those of job job0" in finding.detail) == ("small-stratum", True)
+    def solved():
+        system = np.vstack(equations)
+        counts = nnls(system[:, :-1], system[:, -1], maxiter=5000)[0].round().astype(int)
+        return np.repeat(possible, counts, axis=0).tolist()
+
+    monkeypatch.setattr(FederatedStatistics, "ask", listen)
+    second = "a ~ b + c; b ~ c + d; c ~ d + e; d ~ e + f; e ~ f"
+    for answer in ("reject", "protect", "approve"):
+        consortium = Consortium(tmp_path / answer, {"ours": dict(zip("abcdef", rows.T, strict=True))}, answer)
+        equations.clear()
+        consortium.fit("one =~ a + b + c + d + e + f", estimator="MLR")
+        assert consortium.found == {}
+        if answer == "approve":
+            assert solved() != sorted(rows.tolist())
+            consortium.fit(second, estimator="MLR")
+        else:
+            with consortium.refusing("rejected", "protection-failed"):
+                consortium.fit(second, estimator="MLR")
+        (finding,) = consortium.sites["ours"].asked[0].findings
+        assert (finding.rule, "with those of job job0" in finding.detail) == ("small-stratum", True)
+    assert solved() == sorted(rows.tolist())
 
 
 class Listener(Silent):
@@ -362,10 +394,19 @@ def test_a_rejected_job_answers_no_question_about_a_person(tmp_path, ours):
 
     assert (seen(0, "approve"), seen(1, "approve")[0]) == ("ran", "varies-within-cluster")
     assert seen(0, "refuse all") == seen(1, "refuse all") == ("rejected", ["review"], ["open", "held", "refusal"])
+    assert seen(0, "protect") == seen(1, "protect")
 
 
 @pytest.mark.parametrize("why", ["new roster", "no consent to missingness"])
-def test_a_linked_peer_learns_nothing_from_a_rejected_job(tmp_path, ours, why):
+def test_a_linked_peer_learns_nothing_from_a_rejected_job(tmp_path, monkeypatch, ours, why):
+    """Otherwise it learns which of its people have a value of x."""
+    linked_at_peer, screen = [], JobReview.screen
+
+    def look(review, exposure):
+        linked_at_peer.extend([sorted(exposure.rows.tolist())] * (exposure.variables == ("y",)))
+        return screen(review, exposure)
+
+    monkeypatch.setattr(JobReview, "screen", look)
     ours["x"][:50] = np.nan
     tables = {"ours": {"id": ROW, "x": ours["x"]}, "peer": {"id": ROW, "y": ours["y"]}}
     for answer in ("approve", "refuse all"):
@@ -378,6 +419,8 @@ def test_a_linked_peer_learns_nothing_from_a_rejected_job(tmp_path, ours, why):
             consortium.products("xy")
         sent = {each.header.kind for each in consortium.network.traffic if each.header.sender == "ours"}
         assert sent >= {"upload", "offered", "sealed"} if answer == "approve" else sent == {"held", "refusal"}
+        assert linked_at_peer == [list(range(50, 200))] * (answer == "approve")
+        linked_at_peer.clear()
 
 
 @pytest.mark.parametrize("how", ["fewer nodes", "a column at one site", "a column that is empty elsewhere"])
@@ -400,6 +443,23 @@ def test_one_sites_own_sums(tmp_path, ours, how):
     with guarded.refusing():
         attack(guarded)
     assert {"new-roster"} in guarded.found.values()
+
+
+def test_a_different_slot_for_each_node(monkeypatch, ours):
+    """One node is asked the same two queries in the other order, and one of them is about nobody."""
+    tables = {"a": dataset(ours), "b": dataset(PEER), "c": dataset(normal(150, "xyuvw", seed=2))}
+
+    def attack():
+        network = rewriting(Ask, lambda ask: structs.replace(ask, queries=ask.queries[::-1]), custodians=tables)
+        with network.statistics(needs_of("y")) as statistics:
+            summary, answers = statistics.summary, statistics.ask([Scatter(), StratumScatter(observed=ROW[:1] < 0)])
+        return answers[1].sums[0] * summary.scale[0] + 200 * summary.centre[0]
+
+    with pytest.raises(FederationError, match="do not add up"):
+        attack()
+    pair_stream = Keyring.pair_stream
+    monkeypatch.setattr(Keyring, "pair_stream", lambda keyring, peer, request: pair_stream(keyring, peer, request[:1]))
+    assert attack() == pytest.approx(ours["y"].sum())
 
 
 def test_a_logged_digest_confirms_no_guess_at_a_groups_label(tmp_path, ours):
