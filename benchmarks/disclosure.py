@@ -1,6 +1,7 @@
-"""What the disclosure rules cost: python -m benchmarks.disclosure decisions | similar | dropout | speed [--rows N].
+"""What the disclosure rules cost: python -m benchmarks.disclosure PART [--rows N].
 
-The first three count, on simulated surveys whose custodians always protect. The last one times.
+The parts `decisions`, `similar`, `grouped`, `fiml` and `dropout` count, on simulated surveys whose custodians always
+protect. The part `speed` times.
 """
 
 import argparse
@@ -57,7 +58,7 @@ def decisions(folder: Path, rows: int) -> Iterator[str]:
             yield f"{name:>10}, sites {layout!s:>6}: {asked} decisions, {found:2} findings, {lost:5.1%} lost"
 
 
-def similar(folder: Path, rows: int) -> Iterator[str]:
+def similar(folder: Path, rows: int, **study: Any) -> Iterator[str]:
     """Later studies use 17 to 19 of the 20 items. The first has all of them, or is like the rest."""
     columns = surveys.survey(rows=rows)
     for first in ("widest first", "any first"):
@@ -65,9 +66,17 @@ def similar(folder: Path, rows: int) -> Iterator[str]:
             consortium, rng = protecting(folder, columns, layout), np.random.default_rng(1)
             chosen = [rng.choice(surveys.ITEMS, rng.integers(17, 20), replace=False).tolist() for _ in range(10)]
             chosen[0] = surveys.ITEMS if first == "widest first" else chosen[0]
-            _, found, lost = np.array([outcome(consortium, columns, names) for names in chosen][1:]).T
+            _, found, lost = np.array([outcome(consortium, columns, names, **study) for names in chosen][1:]).T
             shares = " ".join(f"{share:3.0%}" for share in lost)
             yield f"{first:>12}, sites {layout!s:>6}: {found.sum():3.0f} findings; lost {shares}"
+
+
+def grouped(folder: Path, rows: int) -> Iterator[str]:
+    return similar(folder, rows, group="sex")
+
+
+def fiml(folder: Path, rows: int) -> Iterator[str]:
+    return similar(folder, rows, missing="fiml")
 
 
 def dropout(folder: Path, rows: int) -> Iterator[str]:
@@ -104,7 +113,7 @@ def speed(folder: Path, rows: int) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (decisions, similar, dropout, speed)}
+    parts = {part.__name__: part for part in (decisions, similar, grouped, fiml, dropout, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--rows", type=int)

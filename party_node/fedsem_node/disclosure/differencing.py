@@ -6,26 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsem_estimation.arrays import Bools, Ints
-from fedsem_node.disclosure.family import ROUNDING, Regression
+from fedsem_estimation.arrays import Bools, Floats, Ints
+from fedsem_node.disclosure.comparisons import Comparison, singled_out
+from fedsem_node.disclosure.family import Regression
 from fedsem_node.disclosure.findings import Concern, Dilution, Finding, listed, people
 from fedsem_node.disclosure.fingerprints import BUCKETS
 from fedsem_node.disclosure.ledger import Entry
 from fedsem_node.disclosure.proposal import Proposal
+from fedsem_node.disclosure.unit_sets import membership
 
 MOST_SETS = 3000
-_RISE = 1.1
-_MOST_EXAMINED = 256
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Sets whose combinations must cover at least `fewest` units."""
-
-    sets: tuple[int, ...]
-    accepted: tuple[int, ...]
-    """Whomever these already single out is not counted again, unless their hat value rises by over a tenth."""
-    fewest: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +47,13 @@ def differences(proposal: Proposal) -> Iterator[Concern]:
         yield Concern(
             Finding("differencing", detail, found.is_shared, f"{unit} sets", found.count), found.rows, found.dilutions
         )
+
+
+def differences_in_any_columns(proposal: Proposal) -> Iterator[Concern]:
+    """Find what `differences` would if a later study used these sets again, with all the earlier releases' columns."""
+    earlier = frozenset[str]().union(*(release.inputs for release in proposal.earlier))
+    if found := exposed(proposal, list(_by_order(proposal, earlier))):
+        yield Concern(Finding("differencing", "", found.is_shared, "later"), found.rows, found.dilutions)
 
 
 def changed_values(proposal: Proposal) -> Iterator[Concern]:
@@ -106,30 +103,39 @@ def exposed(proposal: Proposal, comparisons: Sequence[Comparison], among: Bools 
     is_counted[family.atoms[numbers[proposal.marked(proposal.small)]]] = False
     is_exposed, weights = np.zeros_like(is_counted), Counter[int]()
     sound = {proposal.entries[each].set: each for each in proposal.sound}
-    shortfalls: dict[int, tuple[float, int]] = {}
+    worst: dict[int, tuple[float, Comparison, Floats]] = {}
     for each in dict.fromkeys(comparisons):
-        hats, accepted = (regression.judged(sets, each.fewest) for sets in (each.sets, each.accepted))
-        is_high = (hats * each.fewest > ROUNDING) & is_counted[regression.suspects]
-        found = np.flatnonzero(is_high & ((accepted * each.fewest <= ROUNDING) | (hats > _RISE * accepted)))
-        is_exposed[regression.suspects[found]] = True
-        found = found[np.argsort(-hats[found])[:_MOST_EXAMINED]]
-        coefficients = np.abs(regression.coefficients(each.sets, found))
-        weights.update(dict(zip(each.sets, coefficients.sum(axis=1).tolist(), strict=True)))
-        if own := [place for place, number in enumerate(each.sets) if number in sound]:
-            for place, hat in zip(coefficients[own].argmax(axis=0).tolist(), hats[found].tolist(), strict=True):
-                number, short = each.sets[own[place]], (1 / hat, each.fewest)
-                shortfalls[number] = max(shortfalls.get(number, short), short, key=lambda pair: pair[1] - pair[0])
+        for found in singled_out(regression, each, proposal.rules, is_counted):
+            compared = found.comparison.sets
+            is_exposed[found.atoms] = True
+            weights.update(dict(zip(compared, np.abs(found.coefficients).sum(axis=1).tolist(), strict=True)))
+            if own := [place for place, number in enumerate(compared) if number in sound]:
+                for column, place in enumerate(np.abs(found.coefficients[own]).argmax(axis=0).tolist()):
+                    number, short = compared[own[place]], found.shortfalls[column]
+                    if number not in worst or short > worst[number][0]:
+                        worst[number] = short, found.comparison, found.coefficients[:, column]
     if not is_exposed.any():
         return None
     is_row = is_exposed[family.atoms[numbers]] & (True if among is None else among)
     is_spare = ~is_row if among is None else among & ~is_row
-    dilutions = [Dilution(sound[at].rows[is_spare[sound[at].rows]], *short) for at, short in shortfalls.items()]
+    dilutions = [_dilution(proposal, at, sound[at].rows[is_spare[sound[at].rows]], *each) for at, each in worst.items()]
     count = int(
         family.atom_sizes[is_exposed].sum() if among is None else is_row.sum() + is_exposed[family.atoms[gone]].sum()
     )
     rows = proposal.cohort.all_rows[is_row[proposal.cohort.all_rows]]
     is_shared = bool(proposal.cohort.shared[rows].any() or (len(rows) < count and proposal.cohort.shared.any()))
     return Exposed(count, rows, dilutions, _against(proposal, weights), is_shared)
+
+
+def _dilution(
+    proposal: Proposal, own: int, pool: Ints, shortfall: float, comparison: Comparison, coefficients: Floats
+) -> Dilution:
+    """Leaving a row out of the set `own` adds most to a combination where that takes it further from zero."""
+    family, factor = proposal.family, coefficients[comparison.sets.index(own)]
+    atoms, atom = np.unique(family.atoms[proposal.numbers[pool]], return_inverse=True)
+    values = coefficients @ membership([family.sets[at] for at in comparison.sets], family.examples[atoms])
+    gains = (factor * (factor - 2 * values) / max(factor**2, 1e-18)).round(1)
+    return Dilution(pool, comparison.fewest - shortfall, comparison.fewest, gains[atom])
 
 
 def _supposed(proposal: Proposal, among: Bools) -> Ints:
@@ -144,7 +150,7 @@ def _supposed(proposal: Proposal, among: Bools) -> Ints:
     return family.examples.repeat(np.ceil(gone * among.mean() / 2).astype(int))
 
 
-def _by_order(proposal: Proposal) -> Iterator[Comparison]:
+def _by_order(proposal: Proposal, further: frozenset[str] = frozenset()) -> Iterator[Comparison]:
     """A combination of sets carries a matrix of the columns that they all have, and a larger one needs more units."""
     inputs, widths = defaultdict[int, set[str]](set), defaultdict[int, set[tuple[frozenset[str], int]]](set)
 
@@ -158,14 +164,21 @@ def _by_order(proposal: Proposal) -> Iterator[Comparison]:
         return {at: proposal.rules.fewest_in_difference(order) for at, order in orders.items()}
 
     add(entry for release in proposal.earlier for entry in release.entries)
-    wanted = proposal.inputs.union(*(inputs[entry.set] for entry in proposal.entries.values()))
+    entries = [
+        Entry(each.set, each.inputs | further, each.width + len(further - each.inputs))
+        for each in proposal.entries.values()
+    ]
+    wanted = proposal.inputs.union(further, *(inputs[entry.set] for entry in entries))
     before = needed()
-    add(proposal.entries.values())
+    gained = {entry.set: entry.inputs - inputs[entry.set] for entry in entries}
+    add(entries)
     now = needed()
     for fewest in sorted(set(now.values()) - {proposal.rules.fewest_in_difference(0)}):
         sets, accepted = (tuple(sorted(at for at in each if each[at] >= fewest)) for each in (now, before))
-        if sets != accepted:
-            yield Comparison(sets, accepted, fewest)
+        held = Counter(name for at in sets for name in inputs[at]) if any(gained.get(at) for at in accepted) else {}
+        widened = frozenset(at for at in accepted if any(held[name] > 1 for name in gained.get(at, ())))
+        if sets != accepted or widened:
+            yield Comparison(sets, accepted, fewest, tuple(frozenset(inputs[at] & wanted) for at in sets), widened)
 
 
 def _having(entries: Iterable[Entry], inputs: set[str]) -> Iterator[int]:

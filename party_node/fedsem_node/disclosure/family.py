@@ -12,14 +12,13 @@ import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics.chunks import row_numbers, slices
+from fedsem_node.disclosure.narrow_combinations import ROUNDING, UndecidedError, narrow_combination, null_space
 from fedsem_node.disclosure.unit_sets import UnitSet, membership, overlaps_with, refined, weighted_overlaps
 
-ROUNDING = 1 + 1e-7
-"""A hat value that is this near its limit is taken to equal it."""
 _NULL_ROOT = 1e-14
 _SAMPLE = 2**14
-_DOUBTFUL = 2
-_NEARLY_ZERO = 0.01
+_MOST_SEARCHED = 2**20
+_ZERO = 1e-4
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,6 +61,14 @@ class Family:
         return {each: number for number, each in enumerate(self.sets)}
 
 
+@dataclass(frozen=True, repr=False)
+class Combination:
+    coefficients: Floats
+    atoms: Ints
+    """Those that it covers."""
+    size: int
+
+
 class Regression:
     """Hat values on any of some sets, among all units or only some. It works on atoms, and only on the small ones."""
 
@@ -73,6 +80,7 @@ class Regression:
         self._all_overlaps = family.overlaps[np.ix_(numbers, numbers)].astype(float)
         self._counts = family.atom_sizes if among is None else np.bincount(family.atoms[among], minlength=1)
         self._lessened: dict[tuple[int, ...], Floats] = {}
+        self._small = np.flatnonzero((self._counts > 0) & (self._counts < fewest))
         self.suspects = self._suspects(list(range(len(numbers))), fewest)
         self._member = membership(self._sets, family.examples[self.suspects])
 
@@ -81,21 +89,25 @@ class Regression:
         places = [self._places[number] for number in numbers]
         return self._hats(places, _whitening(self._overlaps(places)), self._member[places])
 
-    def judged(self, numbers: Sequence[int], fewest: int) -> Floats:
-        """Return `hats`, but lower those that are only a little too high if they provably cannot come of too few units.
+    def narrow(self, numbers: Sequence[int], known: Sequence[int], fewest: int) -> Combination | None:
+        """Find a combination of these sets, but not of the `known` ones alone, that covers under `fewest` units.
 
-        A combination that covers so few is zero on every large atom, so it is enough to regress on those that are.
+        Raise `UndecidedError` if there are too many small atoms, or too many ways to combine them.
         """
-        hats = self.hats(numbers)
-        is_doubtful = (hats * fewest > ROUNDING) & (hats * fewest <= _DOUBTFUL)
-        if not is_doubtful.any():
-            return hats
         places = [self._places[number] for number in numbers]
-        whitening = _whitening(self._overlaps(places))
-        roots, axes = np.linalg.eigh(whitening @ self._large_overlaps[np.ix_(places, places)] @ whitening.T)
-        return np.where(
-            is_doubtful, self._hats(places, axes[:, roots < _NEARLY_ZERO].T @ whitening, self._member[places]), hats
-        )
+        if len(self._small) * len(self._sets) > _MOST_SEARCHED:
+            raise UndecidedError
+        overlaps, is_known = self._overlaps(places), np.isin(numbers, known)
+        whitening = _whitening(overlaps)
+        old = _whitening(overlaps[np.ix_(is_known, is_known)]) @ overlaps[is_known] @ whitening.T
+        is_open = ~np.isin(self._small, self._dissolved_atoms(places))
+        small, atoms = self._small[is_open], whitening @ self._small_member[places][:, is_open]
+        basis = null_space(whitening @ self._large_overlaps[np.ix_(places, places)] @ whitening.T)
+        found = narrow_combination(basis, atoms, self._counts[small], np.eye(len(whitening)) - old.T @ old, fewest)
+        if found is None:
+            return None
+        covered = small[np.abs(found @ atoms) > _ZERO]
+        return Combination(found @ whitening, covered, int(self._counts[covered].sum()))
 
     def coefficients(self, numbers: Sequence[int], suspects: Ints) -> Floats:
         """Return, sets by suspects, the combination of these sets that comes nearest to singling each one out."""
@@ -104,8 +116,7 @@ class Regression:
         return np.dot(whitening.T, whitening @ self._member[:, suspects][places])
 
     def _suspects(self, places: list[int], fewest: int) -> Ints:
-        small = np.flatnonzero((self._counts > 0) & (self._counts < fewest))
-        has_dissolved = any(each.is_dissolved for each in self._sets)
+        small, has_dissolved = self._small, any(each.is_dissolved for each in self._sets)
         if not has_dissolved and (not len(small) or self._is_plainly_clear(fewest)):
             return small[:0]
         whitening, found = _whitening(self._overlaps(places)), [self._dissolved_atoms(places)]
@@ -138,6 +149,10 @@ class Regression:
     @cached_property
     def _among_overlaps(self) -> Floats:
         return self._all_overlaps if self._among is None else self._over(np.flatnonzero(self._counts))
+
+    @cached_property
+    def _small_member(self) -> Bools:
+        return membership(self._sets, self._family.examples[self._small])
 
     @cached_property
     def _large_overlaps(self) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedsem_estimation.arrays import Ints
+from fedsem_estimation.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Dilution:
     pool: Ints
     size: float
     wanted: int
+    gains: Floats | float = 1
+    """How much each of those rows would add."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,6 +1,5 @@
 """Merges rare strata. The result depends only on what all the holders of the rows know, so they all get the same."""
 
-import heapq
 from collections.abc import Callable
 
 import numpy as np
@@ -9,40 +8,70 @@ from fedsem_estimation.arrays import Bools, Ints
 from fedsem_estimation.statistics import patterns
 from fedsem_estimation.statistics.patterns import Bits
 
+_NEARNESS = np.array([0, 256, 64, 16, 4, 1, 0], float)
+"""How much a pattern counts towards blanking a column, by how many more must be blanked before it can join.
 
-def merged_patterns(observed: Bits, width: int, fewest: Callable[[int], int]) -> Bits:
-    """Blank cells until each pattern has `fewest` rows for its width. A row that must be left out gets no cells.
+Whole numbers keep the sums exact, so that all holders choose alike.
+"""
 
-    Two patterns merge by losing the cells that either lacks, and the cheapest merge goes first.
+
+def merged_patterns(observed: Bits, width: int, fewest: Callable[[int], int], may_drop: bool = True) -> Bits:
+    """Blank cells until each pattern has `fewest` rows for its width. A row that is left out gets no cells.
+
+    The fullest rare pattern loses one column after another, each time the one that other rare patterns lack most, until
+    enough of them fit it. It takes the emptiest of those, since the others fit more patterns.
     """
     kinds, kind = patterns.distinct(observed, width)
-    bits, counts, widths = patterns.pack(kinds), np.bincount(kind), kinds.sum(axis=1)
-    target, needed = np.arange(len(bits)), [0, *map(fewest, range(1, width + 1))]
+    counts, widths = np.bincount(kind), kinds.sum(axis=1)
+    needed = np.array([0, *map(fewest, range(1, width + 1))])
+    # Each merged pattern takes the place of one of its members.
+    merged, target, is_made = kinds.copy(), np.arange(len(kinds)), counts >= needed[widths]
+    left = np.flatnonzero(~is_made)
+    left = left[np.argsort(widths[left], kind="stable")]
+    while len(left) and (grown := _grown(kinds[left], counts[left], needed)):
+        pattern, members = grown
+        made = np.flatnonzero(is_made)
+        fits = _widths_that_fit(kinds[left[members]], merged[made])
+        if (joins := fits.max(axis=1, initial=-1) >= pattern.sum()).any():
+            members = members[joins]
+            target[left[members]] = made[fits[joins].argmax(axis=1)]
+        else:
+            first = left[members[0]]
+            target[left[members]], merged[first], is_made[first] = first, pattern, True
+        left = np.delete(left, members)
+    for at in left.tolist():
+        made = np.flatnonzero(is_made)
+        sizes, common = np.bincount(target, counts, len(kinds))[made], (merged[made] & kinds[at]).sum(axis=1)
+        kept = counts[at] * common - sizes * (merged[made].sum(axis=1) - common)
+        if len(made) and (kept.max() > 0 or not may_drop):
+            target[at] = made[kept.argmax()]
+            merged[target[at]] &= kinds[at]
+        else:
+            merged[at] = False
+    return patterns.pack(merged)[target[kind]]
 
-    def cheapest(at: int) -> tuple[int, int, int]:
-        common = np.bitwise_count(bits & bits[at]).sum(axis=1, dtype=np.int64)
-        costs = counts[at] * (widths[at] - common) + counts * (widths - common)
-        costs[counts == 0] = np.iinfo(np.int64).max
-        costs[at] = counts[at] * widths[at]
-        other = int(costs.argmin())
-        return int(costs[other]), at, other
 
-    queue = sorted(cheapest(at) for at in range(len(bits)) if counts[at] < needed[widths[at]])
-    while queue:
-        promised, at, _ = heapq.heappop(queue)
-        if not 0 < counts[at] < needed[widths[at]]:
-            continue
-        cost, _, other = found = cheapest(at)
-        if cost > promised:
-            heapq.heappush(queue, found)
-            continue
-        bits[other] &= 0 if other == at else bits[at]
-        widths[other] = np.bitwise_count(bits[other]).sum()
-        if other != at:
-            counts[other], counts[at], target[target == at] = counts[other] + counts[at], 0, other
-            if counts[other] < needed[widths[other]]:
-                heapq.heappush(queue, cheapest(other))
-    return bits[target[kind]]
+def _grown(kinds: Bools, counts: Ints, needed: Ints) -> tuple[Bools, Ints] | None:
+    """Blank columns of the last pattern until enough rows fit it. Return it with the first patterns that suffice."""
+    lacks, pattern = (~kinds).astype(float), kinds[-1].copy()
+    weights, apart = counts * (1 + lacks.sum(axis=1)), (lacks @ pattern).astype(int)
+    while counts[apart == 0].sum() < needed[pattern.sum()]:
+        votes = (weights * (_NEARNESS.take(apart, mode="clip") + (apart > 0))) @ lacks * pattern
+        if not votes.any():
+            return None
+        pattern[column := votes.argmax()] = False
+        apart -= ~kinds[:, column]
+    members = np.flatnonzero(apart == 0)
+    return (
+        (pattern, members[: np.searchsorted(counts[members].cumsum(), needed[pattern.sum()]) + 1])
+        if pattern.any()
+        else None
+    )
+
+
+def _widths_that_fit(kinds: Bools, others: Bools) -> Ints:
+    """For each pattern and each of the others, give the other's width if blanking can lead to it, or else -1."""
+    return np.where((~kinds).astype(np.float32) @ others.T.astype(np.float32) == 0, others.sum(axis=1), -1)
 
 
 def trimmed_clusters(cluster: Ints, order: Ints, fewest_people: float, fewest_clusters: float) -> Bools:

@@ -130,7 +130,10 @@ class Proposal:
         number, overlaps = self.entries[stratum].set, self.family.overlaps
         is_alike = 3 * overlaps[number] >= overlaps[number, number] + overlaps.diagonal()
         alike = [release for release in self.earlier if any(is_alike[entry.set] for entry in release.entries)]
-        return distinct(self._columns_of(alike), without=stratum.columns)
+        inputs = set[str]().union(
+            *(entry.inputs | each.labels for each in alike for entry in each.entries if is_alike[entry.set])
+        )
+        return distinct([each for each in self._columns_of(alike) if each.inputs <= inputs], without=stratum.columns)
 
     def finding(self, rule: str, cause: str, rows: Ints, detail: str) -> Finding:
         cause = f"{cause} of clusters" if self.cohort.population.unit == "cluster" else cause

@@ -8,18 +8,18 @@ import pytest
 from fedsem_node.disclosure import Rules
 from fedsem_node.disclosure.family import Family, Regression
 from fedsem_node.disclosure.unit_sets import UnitSet
-from tests.party_node.policy.desk import Desk, dataset
+from tests.party_node.policy.desk import Desk, dataset, normal
 
 FEWEST = 5
 RULES = Rules(min_rows=FEWEST, max_leverage=0.999, min_differing=1, waive={"new-roster"})
 
 
-def can_cover_few(sets):
+def can_cover_few(sets, fewest=FEWEST):
     """Some combination lies within a few people just if the rank falls without them."""
     atoms, sizes = np.unique(np.array(sets, float).T, axis=0, return_counts=True)
     rank = np.linalg.matrix_rank(atoms)
-    few = (list(some) for count in range(1, FEWEST) for some in combinations(np.flatnonzero(sizes < FEWEST), count))
-    return any(np.linalg.matrix_rank(np.delete(atoms, some, 0)) < rank for some in few if sizes[some].sum() < FEWEST)
+    few = (list(some) for count in range(1, fewest) for some in combinations(np.flatnonzero(sizes < fewest), count))
+    return any(np.linalg.matrix_rank(np.delete(atoms, some, 0)) < rank for some in few if sizes[some].sum() < fewest)
 
 
 def next_set(rng, earlier, people):
@@ -33,7 +33,7 @@ def next_set(rng, earlier, people):
 
 def test_no_family_that_passes_isolates_anyone(tmp_path):
     rng, passed, rightly_held = np.random.default_rng(0), 0, 0
-    for trial in range(12):
+    for trial in range(16):
         people, desk, released = int(rng.integers(40, 120)), Desk(tmp_path / f"{trial}.db", RULES), []
         data = dataset({"a": rng.normal(size=people)})
         for _ in range(9):
@@ -50,6 +50,59 @@ def test_no_family_that_passes_isolates_anyone(tmp_path):
         desk.policy.close()
     assert passed > 35
     assert rightly_held > 6
+
+
+def test_no_family_that_passes_covers_too_few_for_the_columns_that_it_shares(tmp_path):
+    """Sets come again with other columns, and some have high hat values."""
+    rng, names, passed, rightly_held = np.random.default_rng(1), list("abcdef"), 0, 0
+
+    def is_unsound(releases):
+        lists = {frozenset.intersection(*some) for k in (2, 3, 4) for some in combinations([c for _, c in releases], k)}
+        return any(
+            can_cover_few([rows for rows, has in releases if shared <= has], max(FEWEST, 2 * len(shared)))
+            for shared in filter(None, lists)
+        )
+
+    for trial in range(12):
+        desk, data, released = Desk(tmp_path / f"{trial}.db", RULES), dataset(normal(90, names, trial)), []
+        for _ in range(8):
+            rows = released[rng.integers(len(released))][0] if released else np.arange(90) < 80
+            rows = rows ^ np.isin(np.arange(90), rng.choice(90, rng.choice([0, 5, 6, 7, 9, 12]), replace=False))
+            release = rows, frozenset(rng.choice(names, rng.integers(3, 7), replace=False).tolist())
+            if len(released) == 4:
+                break
+            if desk.trips(data, sorted(release[1]), rows=np.flatnonzero(rows), keep=False):
+                rightly_held += is_unsound([*released, release])
+            else:
+                desk.trips(data, sorted(release[1]), rows=np.flatnonzero(rows))
+                released.append(release)
+                passed += 1
+                assert not is_unsound(released)
+        desk.policy.close()
+    assert passed > 35
+    assert rightly_held > 6
+
+
+def test_the_search_for_a_narrow_combination_agrees_with_brute_force():
+    rng, answers = np.random.default_rng(0), []
+    for _ in range(150):
+        atoms, fewest = rng.random((rng.integers(2, 7), 11)) < 0.6, int(rng.integers(3, 12))
+        flags = atoms[atoms.any(axis=1)].repeat(rng.integers(1, 6, 11), axis=1)
+        family = Family((), np.zeros((0, 0), int), np.zeros(flags.shape[1], int))
+        family = family.extended([[UnitSet.of(np.flatnonzero(rows))] for rows in flags])
+        numbers = range(len(family.sets))
+        found = Regression(family, numbers, fewest).narrow(numbers, (), fewest)
+        answers.append(found is not None)
+        assert answers[-1] == can_cover_few(flags, fewest)
+    assert 40 < sum(answers) < 110
+
+
+def test_rows_that_come_again_with_more_columns_are_compared_again(tmp_path):
+    """The 12 people may be subtracted in two columns, but not in eight."""
+    desk, data = Desk(tmp_path / "ledger.db"), dataset(normal(200, "abcdefghijklmn"))
+    assert not desk.trips(data, "abcdefgh")
+    assert not desk.trips(data, "abijklmn", rows=range(188))
+    assert desk.trips(data, "abcdefgh", rows=range(188)) == {"differencing"}
 
 
 @pytest.mark.parametrize("seed", range(20))

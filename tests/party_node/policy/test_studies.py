@@ -34,16 +34,32 @@ def test_a_listwise_survey_costs_one_decision_and_has_no_finding(tmp_path, sites
     assert all(rules == {"new-roster"} for rules in consortium.found.values())
 
 
-@pytest.mark.parametrize("sites", [3, "linked"])
-def test_similar_studies_reuse_the_first_ones_rows(tmp_path, sites):
+@pytest.mark.parametrize(("sites", "first"), [(3, 20), (3, 18), ("linked", 20)])
+def test_similar_studies_lose_under_a_tenth(tmp_path, sites, first):
     columns, rng = survey(), np.random.default_rng(1)
     consortium = Consortium(tmp_path, spread(columns, sites), "protect")
-    consortium.study(variables=ITEMS)
+    consortium.study(variables=ITEMS[:first])
     for _ in range(9):
         items = sorted(rng.choice(ITEMS, rng.integers(17, 20), replace=False).tolist())
         rows = consortium.study(variables=items).description["rows"]
         assert rows > 0.9 * np.isfinite(sum(columns[name] for name in items)).sum()
         assert decisions(consortium) <= 1 + (sites == "linked")
+
+
+def test_a_small_site_moves_once_to_rows_that_all_later_studies_have(tmp_path):
+    consortium = Consortium(tmp_path, {"ours": survey(rows=200)}, "protect")
+    first, *later = (consortium.study(variables=ITEMS[:at] + ITEMS[at + 1 :]).description["rows"] for at in range(5))
+    assert len(set(later)) == 1
+    assert 38 <= first - later[0] <= 42
+
+
+def test_fiml_studies_that_add_items_keep_to_the_earlier_patterns(tmp_path):
+    columns = survey()
+    consortium = Consortium(tmp_path, {"ours": columns}, "protect")
+    for items in (ITEMS[:18], ITEMS[1:19], ITEMS[2:], ITEMS):
+        release = consortium.study(variables=items, missing="fiml")
+        assert cells(release) > 0.9 * np.isfinite([columns[name] for name in items]).sum()
+        assert min(each["n"] for each in release.description["variables"]) > 1000
 
 
 @pytest.mark.parametrize("sites", [3, "linked"])
