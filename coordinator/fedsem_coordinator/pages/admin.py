@@ -51,7 +51,7 @@ async def verify_chain(visit: AdminVisit) -> Response:
 
 @router.get("/chain/progress")
 async def await_verification(visit: AdminVisit) -> Response:
-    """Answer the script's long poll. Status 205 tells it to reload the page, and 204 to ask again."""
+    """Answer the script's long poll. Status 205 tells it to redraw the page, and 204 to ask again."""
     await _check(visit).wait(WAIT_SECONDS)
     return Response(status_code=204 if _check(visit).running else 205)
 

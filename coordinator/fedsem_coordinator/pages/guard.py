@@ -25,6 +25,7 @@ class PageRoute(APIRoute):
             try:
                 if request.method == "POST":
                     await _require_own_form(request)
+                    await _require_author(request)
                 response = await handle(request)
             except RequestValidationError as error:
                 response = await _refusal(request, invalid_input(error.errors()))
@@ -55,6 +56,13 @@ async def _require_own_form(request: Request) -> None:
             "The form is out of date, or came from another site. Go back, reload the page and try again. "
             "The pages need cookies, and HTTPS unless they are on this machine.",
         )
+
+
+async def _require_author(request: Request) -> None:
+    """An editor may be left open while someone else signs in. Its draft must not become theirs."""
+    author, person = (await request.form()).get("author"), Visit.of(request).person
+    if author and person and author != person.name:
+        raise RefusedError("bad-token", "Someone else has signed in at this browser. Sign in again.")
 
 
 def refusal_page(request: Request, error: FedsemError) -> Response:

@@ -60,7 +60,7 @@ async def show_job(visit: PersonVisit, id: Word, model: str | None = None) -> Re
 
 @router.get("/jobs/{id}/progress")
 async def await_progress(visit: PersonVisit, id: Word, seen: int | None = None) -> Response:
-    """Answer the script's long poll. Status 205 tells it to reload the page."""
+    """Answer the script's long poll. Status 205 tells it to redraw the page."""
     job = await visit.service.jobs.status(visit.caller, id, 0 if seen is None else WAIT_SECONDS, seen)
     if job.finished:
         return Response(status_code=205)

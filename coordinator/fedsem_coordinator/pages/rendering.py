@@ -26,7 +26,7 @@ def _link(path: str, **query: object) -> str:
 
 
 def _correlated(correlations: Sequence[Sequence[float | None]]) -> list[int]:
-    """List the places of the variables that have correlations, which a text has not."""
+    """List the places of the variables that have correlations. A category of words has none."""
     return [place for place, row in enumerate(correlations) if row[place] is not None]
 
 

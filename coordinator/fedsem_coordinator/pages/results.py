@@ -13,6 +13,7 @@ from fedsem_coordinator.pages.visit import PersonVisit, Visit
 from fedsem_coordinator.presentation import chosen_model
 from fedsem_estimation.result import ResultSetRecord, by_name
 from fedsem_reporting import diagram, tables
+from fedsem_reporting.summary import set_summary, summary
 
 router = APIRouter(route_class=PageRoute)
 
@@ -44,6 +45,14 @@ async def download_table(visit: PersonVisit, id: Word, table: Word = "parameters
     return await _download(visit, id, text.encode("utf-8-sig"), f"-{table}.csv")  # Excel needs the byte order mark.
 
 
+@router.get("/jobs/{id}/summary")
+async def download_summary(visit: PersonVisit, id: Word) -> Response:
+    outcome: Any = await visit.service.presentation.outcome(visit.caller, id)
+    summarize = set_summary if "results" in outcome else summary
+    text = await visit.service.workers.run(visit.caller, lambda: summarize(outcome))
+    return await _download(visit, id, f"{text}\n".encode(), ".txt")
+
+
 @router.get("/jobs/{id}/report")
 async def download_report(visit: PersonVisit, id: Word) -> Response:
     return await _download(visit, id, (await visit.service.presentation.report(visit.caller, id)).encode(), ".html")
@@ -67,7 +76,9 @@ async def download_diagram(
 
 def _in_a_file_name(name: str | None, names: Sequence[str]) -> str:
     """The number keeps apart two names that differ only in what a file's name cannot hold."""
-    return f"-{names.index(name) + 1}-{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}".rstrip("-") if name else ""
+    return (
+        f"-{names.index(name) + 1}-{re.sub(r'[^A-Za-z0-9]+', '-', name).lstrip('-')[:40]}".rstrip("-") if name else ""
+    )
 
 
 async def _download(visit: Visit, id: str, content: bytes, ending: str) -> Response:

@@ -68,7 +68,7 @@ async def show_study(visit: PersonVisit, id: Word, group: _Place = 0) -> Respons
 
 @router.get("/{id}/progress")
 async def await_progress(visit: PersonVisit, id: Word, seen: int | None = None) -> Response:
-    """Answer the script's long poll. Status 205 tells it to reload the page."""
+    """Answer the script's long poll. Status 205 tells it to redraw the page."""
     study = await visit.service.studies.status(visit.caller, id, 0 if seen is None else WAIT_SECONDS, seen)
     if study.state not in _OPENING:
         return Response(status_code=205)

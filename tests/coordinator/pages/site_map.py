@@ -35,6 +35,7 @@ PAGES = {
     "POST /jobs/{id}/cancel": OF_THE_JOB,
     "GET /jobs/{id}/result.json": OF_THE_JOB,
     "GET /jobs/{id}/result.csv": OF_THE_JOB,
+    "GET /jobs/{id}/summary": OF_THE_JOB,
     "GET /jobs/{id}/report": OF_THE_JOB,
     "GET /jobs/{id}/diagram": OF_THE_JOB,
     "GET /compare?job={id}&job={second}": OF_THE_JOB,

@@ -118,6 +118,55 @@ def test_no_tab_loses_the_draft_of_another(browse, server, site):
     expect(second.get_by_label("Model", exact=True)).to_have_value("y ~ 2*x")
 
 
+def test_a_tab_that_only_shows_a_draft_keeps_it_when_its_writer_goes_on(browse, server, site):
+    writer = browse(server.url, server.researcher(site.path).token)
+    writer.goto("/editor")
+    writer.get_by_label("Model", exact=True).fill("y ~ 1*x")
+    reader = writer.context.new_page()
+    reader.goto("/editor")
+    expect(reader.get_by_label("Model", exact=True)).to_have_value("y ~ 1*x")
+    reader.goto("/catalog")
+    for typed in ("y ~ 2*x", "y ~ 3*x"):
+        writer.get_by_label("Model", exact=True).fill(typed)
+        writer.reload()
+    reader.goto("/editor")
+    expect(reader.get_by_label("Model", exact=True)).to_have_value("y ~ 1*x")
+    expect(others(reader)).to_have_text(["y ~ 3*x"])
+
+
+FILL_STORAGE = """() => {
+  for (let size = 2 ** 23; size >= 1; size /= 2) try { localStorage.setItem(size, "x".repeat(size)); } catch {}
+}"""
+
+
+def test_a_browser_with_no_room_says_so_and_loses_nothing_unasked(browse, server, site):
+    page = browse(server.url, server.researcher(site.path).token).context.new_page()
+    page.goto("/editor")
+    model, warning = page.get_by_label("Model", exact=True), page.get_by_text("cannot keep this draft")
+    model.fill("y ~ 1*x" + " " * 100)
+    expect(warning).to_be_hidden()
+    page.evaluate(FILL_STORAGE)
+    model.fill("y ~ 2*x")
+    with page.expect_navigation():
+        press(page, "Check")
+    page.reload()
+    expect(model).to_have_value("y ~ 2*x")
+
+    nonce = page.locator("[name=nonce]").input_value()
+    model.press_sequentially("#")
+    expect(warning).to_be_visible()
+    assert page.locator("[name=nonce]").input_value() == nonce  # So a double click still submits one job.
+    with page.expect_event("dialog") as asked:
+        page.evaluate("void setTimeout(() => location.assign('/jobs'))")
+    asked.value.dismiss()
+
+    press(page, "Discard")
+    expect(warning).to_be_hidden()
+    typed = model.input_value()
+    page.reload()
+    expect(model).to_have_value(typed)
+
+
 def test_without_the_script_a_checked_draft_is_kept(browse, server, site):
     page = browse(server.url, server.researcher(site.path).token, java_script_enabled=False)
     write_draft(page)
@@ -139,10 +188,16 @@ def test_signing_out_asks_first_and_then_leaves_no_draft(browse, server, site):
     expect(page.get_by_role("dialog")).to_contain_text("y ~ 0*x")
     press(page, "No, keep working")
     assert "GLS" in page.evaluate(stored)
+    other = page.context.new_page()
+    other.goto("/editor")
+    has_draft(other)
     press(page, "Sign out")
     press(page, "Yes, delete and leave")
     expect(page.locator("h1")).to_have_text("Sign in")
-    assert page.evaluate(stored) == "[{},{}]"
+    expect(other.locator("textarea")).to_have_count(0)
+    follow(other, "Sign in")
+    expect(other.locator("h1")).to_have_text("Sign in")
+    assert page.evaluate(stored) == other.evaluate(stored) == "[{},{}]"
 
 
 def test_a_draft_that_waits_at_the_sign_in_goes_only_to_its_author(browse, server, site):
@@ -154,3 +209,20 @@ def test_a_draft_that_waits_at_the_sign_in_goes_only_to_its_author(browse, serve
     expect(page.locator("main")).to_contain_text("Your session has ended")
     sign_in(page, other.token)
     expect(page.get_by_label("Model", exact=True)).to_have_value("")
+
+
+def test_a_tab_left_open_does_not_submit_as_the_next_person(browse, server, site):
+    author, other = server.researcher(site.path), server.researcher(site.path)
+    page = browse(server.url, author.token)
+    write_draft(page)
+    page.context.clear_cookies(name="fedsem")
+    later = page.context.new_page()
+    later.goto("/editor")
+    sign_in(later, other.token)
+    press(page, "Submit")
+    expect(page.locator("main")).to_contain_text("nothing was submitted")
+    assert other.ok("GET", "/v1/jobs")["jobs"] == []
+    later.reload()
+    expect(later.get_by_label("Model", exact=True)).to_have_value("")
+    sign_in(page, author.token)
+    has_draft(page)

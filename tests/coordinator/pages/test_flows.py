@@ -50,6 +50,7 @@ def test_a_researcher_goes_from_the_catalog_to_a_comparison(browse, client, peop
     assert json.loads(download(page, "Result (JSON)"))["fit"]["chisq"] == pytest.approx(pooled.fit["chisq"], abs=1e-4)
     assert pl.read_csv(download(page, "Parameters")).height == len(pooled.to_dict()["parameters"])
     assert download(page, "Report (HTML)").startswith(b"<!doctype html>")
+    assert download(page, "Summary (text)").decode() == client.result(first).summary() + "\n"
     assert download(page, "Diagram as PNG").startswith(b"\x89PNG")
     assert b"Standardized estimates" in download(page, "Standardized diagram as SVG")
 
@@ -127,6 +128,7 @@ def test_an_invariance_sequence_is_shown_and_printed_whole(browse, client, seque
     page.goto(f"/jobs/{sequence}?model=metric")
     expect(page.locator(".figures")).to_contain_text("df 7")
     assert pl.read_csv(download(page, "Comparison"))["df"].to_list() == [4, 7, 10, 14]
+    assert download(page, "Summary (text)").decode() == client.result(sequence).summary() + "\n"
     assert cut_off(page) == []
     report, page = download(page, "Report (HTML)").decode(), page.context.new_page()
     page.set_content(report)

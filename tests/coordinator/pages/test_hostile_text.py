@@ -57,12 +57,17 @@ def test_hostile_text_stays_text(browse, server):
         drawing = ElementTree.fromstring(download(page, "Diagram as SVG"))
         assert CLOSING in "".join(drawing.itertext())
         assert not [element for element in drawing.iter() if element.tag.endswith(("script", "img"))]
+        with page.expect_download() as started:
+            follow(page, f"Diagram of only {CLOSING} as SVG")
+        assert started.value.suggested_filename.endswith("-1-textarea-svg-pre-script-alert-1-script.svg")
         rows = list(csv.DictReader(io.StringIO(download(page, "Parameters").decode("utf-8-sig"))))
         assert {row["group"] for row in rows} == {CLOSING, f"'{FORMULA}"}
         assert {row["model"] for row in rows} == {MARKUP, f"'{FORMULA}"}
         assert b"<script" not in download(page, "Report (HTML)")
         follow(page, "Reuse the model")
         expect(page.get_by_label("Name of model 1")).to_have_value(MARKUP)
+        press(page, "Start afresh")
+        shows_as_text(page, "Your other drafts (1)", MARKUP)
         follow(page, "Jobs")
         shows_as_text(page, CLOSING)
 

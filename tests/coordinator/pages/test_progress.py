@@ -37,6 +37,22 @@ def test_a_held_job_is_cancelled_and_the_next_goes_on_when_approved(browse, serv
         expect(tile).to_contain_text("held")
         holding.custodian.approved.set()
         expect(page.locator("h1 .badge")).to_have_text("done")
+        expect(page.locator("#news")).to_contain_text("done")
+
+
+def test_a_job_that_ends_does_not_interrupt_a_link_being_followed(browse, server):
+    with server.site() as site:
+        site.custodian = Holding(site.custodian.data)
+        researcher = server.researcher(site.path)
+        job, page, slow = researcher.submit(site), browse(server.url, researcher.token), []
+        page.goto(f"/jobs/{job}")
+        page.route("**/catalog", lambda route: slow.append(route))
+        with page.expect_request("**/catalog"):
+            page.get_by_role("link", name="Catalog").click(no_wait_after=True)
+        with page.expect_response(f"**/jobs/{job}"):
+            site.custodian.approved.set()
+        slow[0].continue_()
+        expect(page.locator("h1")).to_have_text("Catalog")
 
 
 def test_the_log_of_a_node_has_its_holds_and_the_jobs_that_failed_for_its_absence(browse, server):

@@ -21,12 +21,13 @@ function checkWhileTyping(form) {
       const html = await fetch(form.getAttribute("data-check"), { method: "POST", body: encoded(form) })
         .then((response) => (response.status === 200 && !response.redirected ? response.text() : null))
         .catch(() => null);
-      if (html === null) body.textContent = "No check: the coordinator is away, or you are signed out. Your draft is kept in this browser.";
+      const kept = form.querySelector(".unkept").hidden ? " Your draft is kept in this browser." : "";
+      if (html === null) body.textContent = `No check: the coordinator is away, or you are signed out.${kept}`;
       else body.innerHTML = html;
     }
     busy = false;
     body.ariaBusy = "false";
-    document.getElementById("check-status").textContent = body.querySelector("p")?.textContent ?? "";
+    form.querySelector("#check-status").textContent = body.querySelector("p")?.textContent ?? "";
   }
 
   form.addEventListener("input", () => {
@@ -68,17 +69,28 @@ function enablePicker(picker) {
   }
 }
 
-// Follow progress by long polling. Status 200 brings the changed part, and 205 or a refusal reloads the page.
+// Show the page anew, in place. A reload would cancel a link that the user has just clicked.
+function redraw(html) {
+  const page = new DOMParser().parseFromString(html, "text/html");
+  document.title = page.title;
+  document.querySelector("main").replaceChildren(...page.querySelector("main").childNodes);
+  document.getElementById("news").textContent = `Updated: ${document.querySelector("h1").textContent}`;
+}
+
+// Follow progress by long polling. Status 200 brings the changed part, and 205 says that the whole page has changed.
 async function follow() {
   for (let part; (part = document.querySelector("[data-follow]")); ) {
     // A browser has few connections to one host, and tabs in the background would take them all.
     while (document.hidden) await pause(TYPING_PAUSE);
-    const response = await fetch(part.dataset.follow).catch(() => null);
+    const polled = await fetch(part.dataset.follow).catch(() => null);
+    const isOver = polled?.status === 205;
+    const response = isOver ? await fetch(location.href).catch(() => null) : polled;
     const html = await response?.text().catch(() => null);
     const isAway = html == null || response.status >= 429;
     document.getElementById("away").hidden = !isAway;
     if (isAway) await pause(RETRY_PAUSE);
-    else if (response.status === 205 || response.redirected || !response.ok) return location.reload();
+    else if (response.redirected || !response.ok) return location.reload();
+    else if (isOver) redraw(html);
     else if (response.status === 200) part.outerHTML = html;
   }
 }
