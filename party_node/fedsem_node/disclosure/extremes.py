@@ -22,7 +22,7 @@ def dominant_powers(proposal: Proposal) -> Iterator[Concern]:
     cohort, found = proposal.cohort, dict[str, list[int]]()
     if not cohort.needs.higher_moments or len(cohort.variables) < 2:
         return
-    columns, limit = list(cohort.columns.values()), 1 - (1 - proposal.rules.max_leverage) ** 2
+    columns, limit = list(cohort.columns.values()), 1 - (1 - proposal.rules.max_leverage) ** 3
     sound = set(proposal.sound)
     for group in cohort.groups if columns else ():
         if not sound.isdisjoint(group):

@@ -77,7 +77,10 @@ class Federation:
         ]
         if protected := [node for node, clear in self.clears.items() if clear.clearance.is_protected]:
             lost = f"{attrition.protected:,} rows were left out and {attrition.blanked:,} cells were blanked"
-            message = f"To protect people at {', '.join(protected)}, {lost}. The results are exact on the rest."
+            said = [f"{lost}. The results are exact on the rest"] if attrition.protected or attrition.blanked else []
+            if not all(clear.clearance.all_higher_moments for clear in self.clears.values()):
+                said += ["each robust or ordinal fit gets only the higher moments that it reports, from a budget"]
+            message = f"To protect people at {', '.join(protected)}, {'. Also, '.join(said or [lost])}."
             found.append(FitWarning(code="protected", message=message))
         return found + [FitWarning(code=code, message=message) for code, message in self.partition.warnings()]
 

@@ -43,7 +43,7 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
     "budget-spent": (
         RefusedError,
         "The study has had as many higher moments as the rules at {node} allow. Fit this model with estimator ML, "
-        "or ask for a new study that is approved as it is.",
+        "with fewer items or groups, or without vcov; or ask for a new study that is approved as it is.",
     ),
     "draws-spent": (
         RefusedError,

@@ -163,3 +163,13 @@ def test_a_group_under_another_number_gets_no_new_allowance():
     allowance.require([query], SimpleNamespace(needs=needs, labels=["f", "m"]))
     with pytest.raises(UnsupportedError):
         allowance.require([structs.replace(query, group=1)], SimpleNamespace(needs=needs, labels=["a", "f", "m"]))
+
+
+def test_two_robust_jobs_under_fiml_are_judged_by_their_smallest_pattern(tmp_path):
+    columns = normal(ROWS)
+    columns["c"][:12] = np.nan
+    consortium, options = Consortium(tmp_path, {"ours": columns}), {"estimator": "MLR", "missing": "fiml"}
+    consortium.fit("a ~~ b + c", **options)
+    with consortium.refusing():
+        consortium.fit("a ~~ 0.1*b + c", **options)
+    assert consortium.found == {"ours": {"small-stratum"}}
