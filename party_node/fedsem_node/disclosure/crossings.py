@@ -57,7 +57,7 @@ def small_cells(
     for weights in (np.ones(len(kind)), *(each[stratum.rows] for each in weightings)):
         masses = np.array([np.bincount(kind, weights), np.bincount(kind, weights**2)], float)
         for cell in _search(sides, masses, owner, costs, room, limit):
-            inside = np.flatnonzero(sides[np.ix_(kind, cell)].all(axis=1))
+            inside = np.flatnonzero(sides[:, cell][kind].all(axis=1))
             yield [columns[place] for place in cell], stratum.rows[inside[dominant(weights[inside], limit)]]
 
 
