@@ -8,6 +8,8 @@ from fedsem_estimation.arrays import Bools, Ints
 from fedsem_estimation.statistics import patterns
 from fedsem_estimation.statistics.patterns import Bits
 
+SHARED_ROOM = 1.5
+"""Shared strata are made this many times as large as they must be, since an exposed person leaves with decoys."""
 _NEARNESS = np.array([0, 256, 64, 16, 4, 1, 0], float)
 """How much a pattern counts towards blanking a column, by how many more must be blanked before it can join.
 
@@ -72,6 +74,21 @@ def _grown(kinds: Bools, counts: Ints, needed: Ints) -> tuple[Bools, Ints] | Non
 def _widths_that_fit(kinds: Bools, others: Bools) -> Ints:
     """For each pattern and each of the others, give the other's width if blanking can lead to it, or else -1."""
     return np.where((~kinds).astype(np.float32) @ others.T.astype(np.float32) == 0, others.sum(axis=1), -1)
+
+
+def loss_when_linked(observed: Bits, is_own: Bools, groups: Ints, fewest: Callable[[int], int]) -> float:
+    """Estimate the share of the cells that merging loses, if the peers' columns are blank as often as one's own."""
+    width, rng = len(is_own), np.random.default_rng(0)
+    own = patterns.unpack(observed, width)[:, is_own]
+    supposed = np.hstack([own, *(rng.permutation(own) for _ in range((width - 1) // own.shape[1]))])[:, :width]
+    kept = 0
+    for rows in patterns.runs(groups, int(groups.max()) + 1):
+        if len(rows):
+            merged = merged_patterns(
+                patterns.pack(supposed[rows]), width, lambda order: int(SHARED_ROOM * fewest(order))
+            )
+            kept += int(np.bitwise_count(merged).sum())
+    return 1 - kept / max(1, int(supposed.sum()))
 
 
 def trimmed_clusters(cluster: Ints, order: Ints, fewest_people: float, fewest_clusters: float) -> Bools:

@@ -13,7 +13,7 @@ from fedsem_node.disclosure import reuse
 from fedsem_node.disclosure.decoys import decoys, secret_order
 from fedsem_node.disclosure.differencing import differences_in_any_columns
 from fedsem_node.disclosure.findings import Concern, Dilution, Finding
-from fedsem_node.disclosure.merging import merged_patterns, trimmed_clusters
+from fedsem_node.disclosure.merging import SHARED_ROOM, merged_patterns, trimmed_clusters
 from fedsem_node.disclosure.plans import Plan
 from fedsem_node.disclosure.proposal import Proposal
 from fedsem_node.disclosure.screening import Screening
@@ -26,7 +26,6 @@ _DEAR = 0.15
 _WORTH_OF_LASTING = 0.12
 """Few people allow few sets. So where every remedy is dear, rows that serve again may cost this much more."""
 _MOST_STEPS = 25
-_SHARED_ROOM = 1.5
 
 Pending = list[tuple[Proposal, Concern]]
 
@@ -136,7 +135,7 @@ class Protector:
             cell = cell if key is None else cell * (int(key.max()) + 1) + key
         for number in np.unique(cell[is_rare]).tolist():
             within = np.flatnonzero(cell == number)
-            at, room = places[within], _SHARED_ROOM if exposure.shared[within].any() else tactic.room
+            at, room = places[within], SHARED_ROOM if exposure.shared[within].any() else tactic.room
             if observed is not None:
                 observed[at] = self._merged_patterns(observed[at], room)
                 kept[at] = observed[at].any(axis=1)

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from fedsem_node.disclosure.findings import Finding
 from fedsem_node.disclosure.holds import Cost
+from fedsem_node.disclosure.merging import loss_when_linked
 from fedsem_node.disclosure.protection import CHEAP, Protector, Remedy
 from fedsem_node.disclosure.rulings import Rulings
 from fedsem_node.disclosure.screening import Screening
@@ -42,12 +45,24 @@ class Verdict:
                 f"Your node would leave out {remedy.rows_lost:,} of {counted(rows, 'row')}{blanks}, "
                 f"which loses {remedy.cost:.1%} of the values."
             )
+        share = remedy.cost
         if remedy.cost and not self.screening.exposure.is_final:
             sentences.append("That counts your side alone, and the loss may be larger once rows are linked.")
+            if (share := max(share, self._loss_when_linked())) > remedy.cost:
+                sentences.append(f"If your peers have as many blanks as you, expect about {share:.1%}.")
         if remedy.is_rationed:
             sentences.append("Each model would get only the higher moments that it needs, until a budget is spent.")
-        sentences.append("This is recommended." if remedy.cost <= CHEAP else "That is too much to recommend.")
-        return Cost(" ".join(sentences), remedy.cost, remedy.cost <= CHEAP)
+        sentences.append("This is recommended." if share <= CHEAP else "That is too much to recommend.")
+        return Cost(" ".join(sentences), share, share <= CHEAP)
+
+    def _loss_when_linked(self) -> float:
+        """Patterns span all the holders' variables, so they are far more than a node can see before linkage."""
+        exposure, proposal = self.screening.exposure, self.screening.proposals[0]
+        is_own = np.isin(proposal.cohort.needs.variables, exposure.variables)
+        if exposure.observed is None or is_own.all() or not is_own.any():
+            return 0
+        groups = next((labels.codes for labels in exposure.groups.values()), np.zeros(len(exposure.rows), int))
+        return loss_when_linked(exposure.observed, is_own, groups, proposal.rules.fewest)
 
     def _search(self, pending: tuple[Finding, ...]) -> Remedy | None:
         own = self.screening.findings

@@ -75,6 +75,14 @@ def test_a_protected_fiml_study_keeps_its_cells_and_needs_no_round(tmp_path, sit
     assert cells(consortium.study(variables=list(columns), missing="fiml")) == cells(release)
 
 
+def test_the_cost_that_is_shown_before_linkage_allows_for_the_peers_blanks(tmp_path):
+    columns = survey()
+    consortium = Consortium(tmp_path, by_columns(columns), "protect")
+    release = consortium.study(variables=ITEMS, missing="fiml")
+    lost = 1 - cells(release) / np.isfinite([columns[name] for name in ITEMS]).sum()
+    assert consortium.sites["site0"].asked[0].protection.share == pytest.approx(lost, abs=0.015)
+
+
 def test_rare_patterns_approved_as_they_are_are_never_released(tmp_path):
     consortium = Consortium(tmp_path, by_rows(waves(), 3), "approve")
     assert not consortium.study(variables=list(waves()), missing="fiml").moments
