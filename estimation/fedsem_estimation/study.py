@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from msgspec import structs
 
 from fedsem_base.errors import ModelError
@@ -11,9 +12,10 @@ from fedsem_estimation.limits import MAX_GROUPINGS, MAX_VARIABLES, require_at_mo
 from fedsem_estimation.options import Options
 from fedsem_estimation.ordinal.needs import for_study
 from fedsem_estimation.statistics.columns import Coded, Column, Offered, Product
-from fedsem_estimation.statistics.labels import is_number
+from fedsem_estimation.statistics.labels import is_number, number_label
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.statistics.preparation import Preparation, is_logical, is_text
+from fedsem_estimation.syntax.expressions import Dual, Expression, evaluate
 
 
 def plan_study(
@@ -54,7 +56,7 @@ def plan_study(
 
 
 def with_levels(needs: DataNeeds, declared: Mapping[str, tuple[str, ...]]) -> DataNeeds:
-    """Count the levels of each offered variable that has `declared` ones, and of each defined dummy."""
+    """Count the levels of each variable that has `declared` ones, of its recodings, and of each defined dummy."""
     levels, columns = {}, list(needs.columns)
     for place, column in enumerate(needs.columns):
         if isinstance(column, Offered) and declared.get(column.name):
@@ -62,8 +64,22 @@ def with_levels(needs: DataNeeds, declared: Mapping[str, tuple[str, ...]]) -> Da
             columns[place] = column if all(map(is_number, levels[column.name])) else Coded(column.name)
         elif is_logical(needs.expressions[column.name]):
             levels[column.name] = ("0", "1")
+        elif recoded := _recoded(needs.expressions[column.name], declared):
+            levels[column.name] = recoded
     needs = structs.replace(needs, columns=tuple(columns), levels=levels)
     return for_study(needs, declared) if needs.ordered else needs
+
+
+def _recoded(expression: Expression, declared: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
+    """Give the levels of a function of one numeric column, such as a reversed item, if they are whole numbers."""
+    names = tuple(expression.names)
+    if len(names) != 1 or any(part.kind in ("label", "text") for part in expression.walk()):
+        return ()
+    if not (own := declared.get(names[0])) or not all(map(is_number, own)):
+        return ()
+    found = np.unique(evaluate(expression, {names[0]: Dual(np.array([*map(float, own), math.nan]))}).value)
+    values = found[np.isfinite(found)].tolist()
+    return tuple(map(number_label, values)) if all(value.is_integer() for value in values) else ()
 
 
 def _column(name: str) -> Column:

@@ -113,6 +113,21 @@ def test_a_category_of_three_codes_gets_no_slope(server, is_declared):
             assert estimates(client.fit("y ~ arm", define=define)) == pytest.approx(expected)
 
 
+def test_a_study_says_what_its_dropped_rows_would_take(ready):
+    warnings = {each["code"]: each["message"] for each in ready[0].fit("y ~ x").to_dict()["warnings"]}
+    assert warnings["rows-dropped"].endswith("need a new study.")
+
+
+def test_a_text_predictor_is_refused_with_a_dummy_to_define(server):
+    site = server.site(dataset(people(1)))
+    variables = (CatalogColumn("y", "number"), CatalogColumn("sex", "category", levels=("f", "m")))
+    site.offer = msgspec.structs.replace(site.offer, variables=variables)
+    site.connect()
+    with site, pytest.raises(fedsem.FedsemError, match="define a dummy such as sex == 'm'") as refusal:
+        client_of(server, site)[0].study("Sexes", "y ~ sex")
+    assert refusal.value.code == "not-numeric"
+
+
 def test_a_smaller_model_inherits_only_the_exemptions_that_it_has():
     inherited = {"group": "sex", "group_equal": ["loadings"], "group_partial": ["f=~b", "g =~ e", "b~1"]}
     assert fit_options(inherited, {}, "f =~ a + b + c", is_widest=False).group_partial == ("f=~b", "b~1")

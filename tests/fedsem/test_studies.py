@@ -76,6 +76,10 @@ def test_a_table_is_described_in_its_usable_columns(tmp_path):
     assert all(len(description.to_polars(name)) for name in description.tables)
     assert fedsem.describe(table, ["x", "town"], missing="fiml").to_dict()["variables"][1]["missing"] == 100
     assert code_of(fedsem.describe, table, "name") == "not-numeric"
+    define = {"reversed": "6 - likert", "band": "ifelse(likert > 3, 7, 2)", "logged": "log(likert)"}
+    turned, band, logged = fedsem.describe(table, list(define), define=define).to_dict()["variables"]
+    assert turned["levels"] == [{"label": str(n), "n": (table["likert"] == 6 - n).sum()} for n in range(1, 6)]
+    assert (band["levels"][1], logged["levels"]) == ({"label": "7", "n": (table["likert"] > 3).sum()}, None)
 
 
 def test_levels_are_those_of_the_files_together():

@@ -25,7 +25,7 @@ from fedsem_coordinator.studies.request import StudyRequest, fit_options
 from fedsem_coordinator.studies.study import Study, StudyStatus, stored_release, stored_studies, today
 from fedsem_coordinator.threads import Workers, detached
 from fedsem_estimation.options import read_options
-from fedsem_estimation.statistics.within import require_within
+from fedsem_estimation.statistics.within import require_no_text, require_within
 from fedsem_estimation.study import with_levels
 from fedsem_protocol.audit.chain import Event, timestamp
 from fedsem_protocol.coordinator.release import Release, release_study
@@ -89,6 +89,7 @@ class StudyService:
         members = choose_members(needs, request.mode, candidates)
         if widest:
             widest.declare_categories(categories_of([each for each in candidates if each.path in chosen]))
+            require_no_text(needs, widest.needs)
             require_within(needs, widest.needs)
         researchers = tuple(dict.fromkeys([researcher.name, *request.researchers]))
         for colleague in researchers[1:]:

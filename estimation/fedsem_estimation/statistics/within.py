@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 
-from fedsem_base.errors import RefusedError
+from fedsem_base.errors import ModelError, RefusedError
 from fedsem_estimation.statistics.columns import Coded
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.syntax.expressions import Expression
@@ -11,6 +11,17 @@ from fedsem_estimation.syntax.expressions import Expression
 def require_within(study: DataNeeds, needs: DataNeeds) -> None:
     for reason in _differences(study, needs):
         raise RefusedError("outside-study", f"This fit is outside the study: {reason}. Change it, or open a new study.")
+
+
+def require_no_text(study: DataNeeds, needs: DataNeeds) -> None:
+    """Refuse the model that a study is being opened with, if it takes a text column for a number."""
+    for column in study.columns:
+        if isinstance(column, Coded) and column.name in needs.variables:
+            dummy = f"{column.name} == {study.levels[column.name][-1]!r}"
+            advice = f"Use it as the group, or define a dummy such as {dummy:.200} and put that in the model."
+            raise ModelError(
+                "not-numeric", f"{column.name} is text, but the model needs a number. {advice}", column.name
+            )
 
 
 def _differences(study: DataNeeds, needs: DataNeeds) -> Iterator[str]:

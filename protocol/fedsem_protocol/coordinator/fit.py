@@ -30,7 +30,16 @@ def fit_federated(
     federation = Federation(Rounds(job, identity, link, progress), linkage)
     statistics = FederatedStatistics(federation, analysis.needs)
     outcome = analysis.run(statistics)
+    outcome = in_study(outcome) if job.study else outcome
     return annotated(outcome, federation.record(), federation.warnings(statistics.summary.attrition))
+
+
+def in_study(outcome: Outcome) -> Outcome:
+    """No option of a fit brings back the rows that its study dropped."""
+    for result in by_name(outcome).values():
+        for warning in (each for each in result["warnings"] if each["code"] == "rows-dropped"):
+            warning["message"] += " The study fixed its rows on all its variables, so other rows need a new study."
+    return outcome
 
 
 def annotated(outcome: Outcome, record: FederationRecord, warnings: Sequence[FitWarning]) -> Outcome:

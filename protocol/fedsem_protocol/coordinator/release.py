@@ -16,7 +16,7 @@ from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.statistics.stored import StoredMoments, StoredStatistics
 from fedsem_estimation.statistics.within import require_within
 from fedsem_protocol.coordinator.federation import Federation
-from fedsem_protocol.coordinator.fit import Outcome, annotated
+from fedsem_protocol.coordinator.fit import Outcome, annotated, in_study
 from fedsem_protocol.coordinator.partition import Linkage
 from fedsem_protocol.coordinator.progress import Progress
 from fedsem_protocol.coordinator.rounds import Rounds
@@ -74,7 +74,7 @@ class Release(Struct, frozen=True):
         else:
             outcome = analysis.run(StoredStatistics(self._stored(needs.group), needs))
         record = self.federation | {"job": job, "rounds": 0, "messages": 0, "bytes": 0, "holds": []}
-        return annotated(outcome, record, self.description["warnings"])
+        return annotated(in_study(outcome), record, self.description["warnings"])
 
     def sample_moments(self, group: str | None = None) -> dict[str, Any]:
         """Give each group's count, means and unbiased covariances in the data's units, for each missingness pattern."""
