@@ -59,6 +59,13 @@ def uncentred_within(trial: Trial, theirs: Answer) -> Trial | None:
     return replace(trial, frame=frame) if set(within) - set(between) else None
 
 
+def order_of_variables(trial: Trial, theirs: Answer) -> Trial | None:
+    """has two-level FIML scores that depend on the order of the variables, and agrees in the data's order"""
+    found = differences(trial.ours, theirs) if _is_two_level_mlr(trial) and "error" not in theirs else ()
+    is_met = any(each.name.endswith(" se") and each.theirs > 5 * (each.ours or np.inf) for each in found)
+    return trial.with_arguments(**{"ov.order": "data"}) if is_met else None
+
+
 def x_at_both_levels(trial: Trial, theirs: Answer) -> Trial | None:
     """mishandles a fixed x that is at both levels, and agrees once that is random"""
     levels = [block for block in trial.ours["blocks"][:2] if block["level"]]
@@ -71,18 +78,6 @@ def x_at_both_levels(trial: Trial, theirs: Answer) -> Trial | None:
     for level, names in enumerate(fixed, 1):
         model = model.replace(f"level: {level}", "\n".join([f"level: {level}", *(f"{x} ~~ {x}" for x in names)]))
     return uncentred_within(replace(trial, model=model), theirs)
-
-
-def cluster_without_variable(trial: Trial, theirs: Answer) -> Trial | None:
-    """inflates two-level MLR errors where clusters lack a level-2 variable, and agrees without those clusters"""
-    if not _is_two_level_mlr(trial) or "error" in theirs:
-        return None
-    errors = (each for each in differences(trial.ours, theirs) if each.name.endswith(" se"))
-    if not any(each.theirs > 5 * (each.ours or np.inf) for each in errors):
-        return None
-    within, between = (block["observed"] for block in trial.ours["blocks"][:2])
-    changed = replace(trial, frame=trial.frame.drop_nulls([name for name in between if name not in within]))
-    return (uncentred_within(changed, theirs) or changed) if len(changed.frame) < len(trial.frame) else None
 
 
 def unequal_cluster_sizes(trial: Trial, theirs: Answer) -> Trial | None:
@@ -125,11 +120,11 @@ RESTATING: list[Avoidance] = [
     failed_probit,
     weighted_empty_rows,
     uncentred_within,
+    order_of_variables,
 ]
 """These state the same problem in another way, so fedsem's fit must not change."""
 ALTERING: list[Avoidance] = [
     x_at_both_levels,
-    cluster_without_variable,
     unequal_cluster_sizes,
     weighted_fixed_x,
     monotone_table,

@@ -4,13 +4,13 @@ B is triangular, since a correlation depends on its variables' margins and not t
 (1984), its blocks are sums of products of scores.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from fedsem_estimation.arrays import Floats, Ints
+from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.ordinal.margins import Answers, Margins
 
 
@@ -71,10 +71,38 @@ class Sensitivity:
         return sums[:, :size] * is_used, np.where(is_used[:, None] & is_used[:, :, None], matrices, np.eye(size))
 
 
-def in_raw_units(
-    found: Sensitivity, centre: Floats, scale: Floats, pair_order: Ints
-) -> tuple[Floats, Callable[[Floats], Floats]]:
-    """Return the statistics in the order of a `Layout`, and the map that takes columns of scores to their errors."""
+@dataclass(frozen=True)
+class Influence:
+    """This takes the scores of both stages to the errors of the statistics."""
+
+    of_margins: Floats
+    """Statistics by the margins' scores, which come first."""
+    pair: Ints
+    """The last statistics are the covariances. Each also takes one pair's score, times its `of_pair`."""
+    of_pair: Floats
+
+    def __call__(self, scores: Floats) -> Floats:
+        found = self.of_margins @ scores[: self.of_margins.shape[1]]
+        found[len(found) - len(self.pair) :] += scores[self.pair] * self.of_pair[:, None]
+        return found
+
+    def covariance(self, products: Floats) -> Floats:
+        """Apply it to both sides of the scores' products. One triangle is worked out, a band of rows at a time."""
+        dense, first = self.of_margins, self.of_margins.shape[1]
+        half = dense @ products[:first, :first] / 2
+        half[first:] += products[self.pair, :first] * self.of_pair[:, None]
+        left, right = np.hstack([dense, half]), np.hstack([half, dense])
+        place, factor = np.pad(self.pair, (first, 0)), np.pad(self.of_pair, (first, 0))
+        found = np.empty(products.shape)
+        for band in slices(len(found), 256):
+            rows = left[band] @ right[: band.stop].T
+            rows += products[place[band]].take(place[: band.stop], 1) * np.outer(factor[band], factor[: band.stop])
+            found[band, : band.stop], found[: band.start, band] = rows, rows[:, : band.start].T
+        return found
+
+
+def in_raw_units(found: Sensitivity, centre: Floats, scale: Floats, pair_order: Ints) -> tuple[Floats, Influence]:
+    """Return the statistics in the order of a `Layout`, and the scores' influence on them."""
     margins, first, second = found.margins, found.first, found.second
     (width, size), slots, is_ordinal = margins.parameters.shape, margins.slots, margins.is_ordinal
     y_scale, y_centre = np.where(is_ordinal, 1, scale[margins.variables]), centre[margins.variables] * ~is_ordinal
@@ -101,13 +129,8 @@ def in_raw_units(
         direct = is_variance[side] * (covariances / (2 * margins.sd[side] ** 2))[:, None]
         of_pairs[pairs, side] = np.einsum("pa,pab->pb", direct - by_score[:, None] * crossed, inverse[side])
     dense = np.concatenate([of_margins.reshape(-1, width, size)[order], of_pairs[pair_order]])[:, margins.is_used]
-
-    def transformed(matrix: Floats) -> Floats:
-        result = dense @ matrix[: len(order)]
-        result[len(order) :] += matrix[len(order) + pair_order] * by_score[pair_order, None]
-        return result
-
-    return np.append(raw.ravel()[order], covariances[pair_order]), transformed
+    influence = Influence(dense, len(order) + pair_order, by_score[pair_order])
+    return np.append(raw.ravel()[order], covariances[pair_order]), influence
 
 
 def _by_level(margins: Margins) -> Floats:

@@ -72,7 +72,7 @@ class Stages:
             self._sensitivity(margins, rho, tables, counts[: self._tabled]), done(None) if withholds else _ask(scores)
         )
         centre, scale = self._summary.centre, self._summary.scale
-        values, transformed = in_raw_units(sensitivity, centre, scale, np.argsort(self._order))
+        values, influence = in_raw_units(sensitivity, centre, scale, np.argsort(self._order))
         # The variance of an evenly split dummy varies only to second order, which keeps its weight finite.
         is_variance = np.array([op == "~~" and lhs == rhs for lhs, op, rhs in self._layout.names])
         least = 2 * is_variance * (values / group.rows) ** 2
@@ -80,18 +80,19 @@ class Stages:
         x_mean = (centre + scale * group.spread.mean)[self._x]
         head, tail = (self._layout, group.rows, values), (x_mean, x_covariance, tuple(self._named(is_filled)))
         if products is None:
-            by_scores, unit = transformed(np.eye(scores.width)), np.eye(len(values))
+            by_scores, unit = influence(np.eye(scores.width)), np.eye(len(values))
             if margins.is_ordinal.all() and not len(self._x) and group.mean_weight is None:
-                variances = np.vecdot(transformed(sensitivity.nearby_products(gram.products, counts)), by_scores)
+                variances = np.vecdot(influence(sensitivity.nearby_products(gram.products, counts)), by_scores)
             else:
                 withheld = Withheld([scores], [by_scores])
                 variances = yield from withheld.settle(lambda: withheld.variances(unit))
             raised = (least - variances).clip(0)
             gamma = np.where(unit, group.rows * (variances + raised), np.nan)
             return WithheldVector(*head, gamma, *tail, scores=scores, by_scores=by_scores, raised=raised)
-        covariance = transformed(transformed(products).T)
+        covariance = influence.covariance(products)
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), least))
-        return SampleVector(*head, group.rows * covariance, *tail)
+        covariance *= group.rows
+        return SampleVector(*head, covariance, *tail)
 
     def _unfitted(self) -> Margins:
         layout, summary = self._layout, self._summary
@@ -108,8 +109,10 @@ class Stages:
         parameters = margins.parameters.copy()
         for place in np.flatnonzero(margins.is_ordinal):
             name, counts = self._layout.variables[place], tables.counts[place, : margins.thresholds[place] + 1]
-            for level in compress(self._levels[name], counts <= 0):
-                merge = f"Merge that level with the next in every group, as in define={{'{name}_': 'ifelse(...)'}}."
+            for index in np.flatnonzero(counts <= 0):
+                level, beside = (self._levels[name][each] for each in (index, abs(index - 1)))
+                merged = f"ifelse({name} == {level:g}, {beside:g}, {name})"
+                merge = f"Merge that level with the next in every group, as in define={{'{name}_': '{merged}'}}."
                 message = f"Nobody{self._where} has {name} = {level:g}, so its thresholds there are not determined."
                 raise DataError("empty-level", f"{message} {merge}", name)
             parameters[place] = 0

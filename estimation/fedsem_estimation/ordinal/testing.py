@@ -11,6 +11,7 @@ from fedsem_estimation.estimators import Estimator
 from fedsem_estimation.inference.covariance import ParameterCovariance
 from fedsem_estimation.inference.measures import ChiSquare, Measures, chi_square_measures, scaled_measures
 from fedsem_estimation.ordinal.fitting import Target, VectorIterate
+from fedsem_estimation.ordinal.products import NormalWeight, square_trace, times
 from fedsem_estimation.ordinal.sample import SampleVector
 from fedsem_estimation.result import ScaledTest
 
@@ -56,12 +57,15 @@ class Sampling:
         return sum(sample.rows for sample in self.samples)
 
     @cached_property
-    def _spreads(self) -> list[Floats]:
-        """These are the covariances of each group's weighted statistics."""
+    def _roots(self) -> list[Floats]:
+        """With diagonal weights, these scale each group's `gamma` to the covariance of its weighted statistics."""
         pairs = zip(self.targets, self.samples, strict=True)
-        return [
-            each.weighted(each.weighted(sample.gamma).T) / (sample.rows - (not self.as_mplus)) for each, sample in pairs
-        ]
+        return [each.root / np.sqrt(sample.rows - (not self.as_mplus)) for each, sample in pairs]
+
+    def _traces(self, is_counted: Bools | bool = True) -> tuple[float, float]:
+        """Give the trace of those covariances, and that of their squares."""
+        pairs = [(each.gamma, root**2 * is_counted) for each, root in zip(self.samples, self._roots, strict=True)]
+        return sum(float(gamma.diagonal() @ own) for gamma, own in pairs), sum(square_trace(*each) for each in pairs)
 
     def unscaled(self, iterate: VectorIterate) -> tuple[ParameterCovariance, QuadraticTest]:
         vcov = ParameterCovariance.of(iterate, iterate.expected_information(), self.rows)
@@ -69,23 +73,26 @@ class Sampling:
         value = 0.0 if df == 0 and iterate.value > -1e-4 and not vcov.active.any() else -2 * iterate.value
         return vcov, QuadraticTest(value, df)
 
-    def trace(self, matrices: Sequence[Floats]) -> float:
-        """Add up the trace of each group's matrix times its `gamma`."""
-        return sum(float(np.vdot(each, sample.gamma)) for each, sample in zip(matrices, self.samples, strict=True))
+    def trace(self, weights: Sequence[NormalWeight], products: Sequence[tuple[Floats, Floats]]) -> float:
+        """Add up tr[(W + LᵀR)Γ] over the groups, each of which has a weight W and a pair of L and R."""
+        return sum(
+            weight.trace(each.gamma) + float(np.vdot(left, times(right, each.gamma, len(each.layout.located))))
+            for weight, (left, right), each in zip(weights, products, self.samples, strict=True)
+        )
 
     def assess(self, iterate: VectorIterate) -> tuple[ParameterCovariance, QuadraticTest]:
         vcov, test = self.unscaled(iterate)
         value, df, structure = test.value, test.df, iterate.structure
         if self.estimator.standard_errors == "standard":
             return vcov, QuadraticTest(value, df)
-        moved = [slopes @ spread for slopes, spread in zip(iterate.slopes, self._spreads, strict=True)]
+        groups = zip(iterate.slopes, self._roots, self.samples, strict=True)
+        moved = [times(slopes * root, each.gamma, len(each.layout.located)) * root for slopes, root, each in groups]
         meats = [each @ slopes.T for each, slopes in zip(moved, iterate.slopes, strict=True)]
         meat = structure.gather(meats)
         if self.estimator.assumes_normal:
             return vcov.sandwich(meat), QuadraticTest(self._browne(iterate) if df else value, df)
         own, crossed = vcov.covariance @ meat, structure.gather([each @ each.T for each in moved])
-        trace = sum(each.trace() for each in self._spreads) - own.trace()
-        squares = sum(map(_squared, self._spreads)) - 2 * np.vdot(vcov.covariance, crossed)
+        trace, squares = np.subtract(self._traces(), [own.trace(), 2 * np.vdot(vcov.covariance, crossed)])
         if self.as_mplus:
             pairs = zip(meats, self.samples, strict=True)
             meat = structure.gather([each * (sample.rows / (sample.rows - 1)) ** 2 for each, sample in pairs])
@@ -98,8 +105,7 @@ class Sampling:
             tested = ((each.rows - 1, each.values[is_zero], each.gamma[block]) for each in self.samples)
             return QuadraticTest(sum(n * float(v @ np.linalg.solve(gamma, v)) for n, v, gamma in tested), df)
         value = sum(float((each.weighted(each.values)[is_zero] ** 2).sum()) for each in self.targets)
-        spreads = [each[block] for each in self._spreads]
-        return QuadraticTest(value, df, sum(map(np.trace, spreads)), sum(map(_squared, spreads)))
+        return QuadraticTest(value, df, *self._traces(is_zero))
 
     def measures(self, own: QuadraticTest, baseline: QuadraticTest) -> Measures:
         kind, per_group = self.estimator.scaled_test, self.rows / len(self.samples) - 1
@@ -117,7 +123,8 @@ class Sampling:
 
     def _browne(self, iterate: VectorIterate) -> float:
         """Browne's (1984) statistic is what the best weights would leave of the residuals, in one linear step."""
-        whiteners = [np.linalg.inv(np.linalg.cholesky(each)).T for each in self._spreads]
+        spreads = (each.gamma * np.outer(root, root) for each, root in zip(self.samples, self._roots, strict=True))
+        whiteners = [np.linalg.inv(np.linalg.cholesky(each)).T for each in spreads]
         slopes = [each @ whiten for each, whiten in zip(iterate.slopes, whiteners, strict=True)]
         residuals = [each @ whiten for each, whiten in zip(iterate.residuals, whiteners, strict=True)]
         structure, pull = iterate.structure, np.zeros(len(iterate.position))
@@ -125,7 +132,3 @@ class Sampling:
             np.add.at(pull, parameter, slope @ residual)
         inverse = ParameterCovariance.of(iterate, structure.gather([each @ each.T for each in slopes]), self.rows)
         return float(sum(each @ each for each in residuals) - pull @ inverse.covariance @ pull)
-
-
-def _squared(matrix: Floats) -> float:
-    return float(np.vdot(matrix, matrix))

@@ -11,6 +11,7 @@ from fedsem_estimation.arrays import Bools, Floats
 from fedsem_estimation.inference.covariance import ParameterCovariance
 from fedsem_estimation.inference.withheld import Withheld, WithheldSandwich
 from fedsem_estimation.ordinal.fitting import VectorIterate
+from fedsem_estimation.ordinal.products import NormalWeight
 from fedsem_estimation.ordinal.sample import WithheldVector
 from fedsem_estimation.ordinal.testing import QuadraticTest, Sampling
 
@@ -48,13 +49,13 @@ class WithheldSampling(Sampling):
         traces = float(self.spread.diagonal @ is_tested), self._square_trace(np.diag(1.0 * is_tested))
         return QuadraticTest(float(tested @ tested), len(tested), *traces)
 
-    def trace(self, matrices: Sequence[Floats]) -> float:
+    def trace(self, weights: Sequence[NormalWeight], products: Sequence[tuple[Floats, Floats]]) -> float:
+        matrices = (each.whole() + left.T @ right for each, (left, right) in zip(weights, products, strict=True))
         return self.spread.trace(block_diag(*matrices) / np.outer(self._factors, self._factors))
 
     @cached_property
     def _factors(self) -> Floats:
-        pairs = zip(self.targets, self.samples, strict=True)
-        return np.concatenate([each.root / np.sqrt(sample.rows - (not self.as_mplus)) for each, sample in pairs])
+        return np.concatenate(self._roots)
 
     def _square_trace(self, matrix: Floats) -> float:
         return self.spread.square_trace(matrix) if self.estimator.scaled_test == "scaled-shifted" else np.nan

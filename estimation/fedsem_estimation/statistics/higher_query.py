@@ -110,7 +110,7 @@ class FeatureQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def total(self, chunks: Iterable[Floats]) -> Answer:
         sums, products, signs = np.zeros(self.shape[0]), np.zeros((self.shape[1],) * 2), self.signs
-        for features in chunks:
+        for features in _gathered(chunks, len(products) // 4):
             if signs is not None:
                 sums += np.einsum("ij,ij->j", features, features) @ signs
                 continue
@@ -119,6 +119,18 @@ class FeatureQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
             if len(products):
                 products += features.T @ features
         return Answer(sums, products)
+
+
+def _gathered(chunks: Iterable[Floats], fewest: int) -> Iterator[Floats]:
+    """Join chunks until they have so many rows, since adding to a large Gram costs as much as a few hundred rows."""
+    waiting: list[Floats] = []
+    for chunk in chunks:
+        waiting.append(chunk)
+        if sum(map(len, waiting)) >= fewest:
+            yield np.vstack(waiting) if len(waiting) > 1 else chunk
+            waiting = []
+    if waiting:
+        yield np.vstack(waiting)
 
 
 def add_by_cluster(totals: Floats, units: Units, chunks: Iterable[Floats]) -> None:
