@@ -142,13 +142,13 @@ class Coalition:
         """Put the first dealt product together, and divide it by its left factor, of which the victim has no share."""
         known = self.members.keys() & self.nodes
         for (_, dealt), seed in product(list(self.sent(COORDINATOR, Dealt))[:1], self.secrets):
-            primes, count, rows = dealt.share.shape
+            primes, count, rows = dealt.share.low.shape
             drawn = [dealt_stream(self.keyring(node), COORDINATOR) for node in known - {self.nodes[0]}]
-            whole = sum((residues.uniform(stream, primes, count, rows) for stream in drawn), dealt.share)
-            streams = (self.keyring().stream(seed, ("products", False, *[self.nodes] * 2, node)) for node in self.nodes)
+            whole = sum((residues.uniform(stream, primes, count, rows) for stream in drawn), unpacked(dealt.share))
+            streams = (self.keyring().stream(seed, ("products", False, *[self.nodes] * 3, node)) for node in self.nodes)
             sums = [0, *(residues.uniform(stream, primes, count + 1, rows) for stream in streams)]
             mask = sums[self.nodes.index(victim)] - sums[self.nodes.index(victim) + 1]
-            left = sum((next(self.sent(node, Operands))[1].masked for node in known - {victim}), mask)
+            left = sum((unpacked(next(self.sent(node, Operands))[1].masked) for node in known - {victim}), mask)
             yield (divided(whole[0, 0], left[0, 1]) + sums[-1][0, 0] + PRIME // 2) % PRIME - PRIME // 2
 
 
@@ -159,6 +159,10 @@ def twist(polynomial):
 def spectrum(polynomial):
     """The values at the roots of Xⁿ + 1, where polynomials divide one by one."""
     return np.fft.fft(polynomial * twist(polynomial))
+
+
+def unpacked(packed):
+    return packed.unpacked(*packed.low.shape)
 
 
 def divided(values, by, count=ROWS):

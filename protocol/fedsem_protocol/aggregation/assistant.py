@@ -15,6 +15,7 @@ from fedsem_protocol.crypto.keys import Keyring
 from fedsem_protocol.wire.channel import Channel
 from fedsem_protocol.wire.codec import violation
 from fedsem_protocol.wire.messages import Dealt, Operands
+from fedsem_protocol.wire.packed import PackedResidues
 
 _WIDEST_GRAM = 2**13
 """No round may have as many products as a wider one."""
@@ -33,7 +34,7 @@ class Assistant:
                 gram = residues.gram(block, gram)
             if gram is None:
                 return
-            upper = gram[:, *np.triu_indices(gram.shape[1]), None]
+            upper = residues.upper_triangle(gram)[..., None]
             self._deal(sharers, upper, np.ones((len(sharers), upper.shape[1]), bool))
 
     def _rows(self, sharers: Sequence[str]) -> Iterator[Residues]:
@@ -76,26 +77,25 @@ class Assistant:
         residues.reduced(values, values)
         for node, is_first in zip(sharers, firsts, strict=True):
             if is_first.any():
-                self._channel.send(node, Dealt(values[:, where(is_first)]))
+                self._channel.send(node, Dealt(PackedResidues.of(values[:, where(is_first)])))
         self._channel.link.flush()
 
 
 def _total(uploads: Sequence[Operands], holders: Bools) -> Residues:
     """Add up the holders' masked shares, without reducing them."""
-    first = uploads[0].masked
-    if first is None or first.ndim != 3 or not 0 < len(first) <= len(PRIMES) or not first.shape[2]:
+    shape = uploads[0].masked.low.shape if uploads[0].masked else ()
+    if len(shape) != 3 or not 0 < shape[0] <= len(PRIMES) or not shape[2]:
         raise _misshapen()
     if holders.ndim != 2 or len(holders) != len(uploads) or holders.dtype != bool:
         raise _misshapen()
-    primes, _, rows = first.shape
+    primes, _, rows = shape
+    if rows > rows_per_upload(primes, holders):
+        raise _misshapen()
     total = residues.zeros(primes, holders.shape[1], rows)
     for upload, is_own in zip(uploads, holders, strict=True):
-        block = upload.masked
-        if block is None or block.shape != (primes, is_own.sum(), rows) or block.dtype != np.int64:
+        if upload.masked is None or upload.holders is None or not np.array_equal(upload.holders, holders):
             raise _misshapen()
-        if upload.holders is None or not np.array_equal(upload.holders, holders):
-            raise _misshapen()
-        total[:, where(is_own)] += block
+        total[:, where(is_own)] += upload.masked.unpacked(primes, int(is_own.sum()), rows)
     return total
 
 

@@ -15,17 +15,18 @@ import numpy as np
 from fedsem_estimation.arrays import Bools, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_protocol.aggregation import residues
+from fedsem_protocol.aggregation.column_masks import ColumnMasks
 from fedsem_protocol.aggregation.multiplier import Supports, in_rows_of
 from fedsem_protocol.aggregation.residues import Residues
-from fedsem_protocol.aggregation.shared_columns import SharedColumns, result_holders, where
+from fedsem_protocol.aggregation.shared_columns import SharedColumns, among, result_holders, where
 from fedsem_protocol.crypto.identity import COORDINATOR
 from fedsem_protocol.crypto.keys import Keyring, Stream
 from fedsem_protocol.wire.channel import Channel
-from fedsem_protocol.wire.codec import violation
 from fedsem_protocol.wire.link import UPLOAD_BYTES
 from fedsem_protocol.wire.messages import Dealt, Operands
+from fedsem_protocol.wire.packed import RESIDUE_BYTES, PackedResidues
 
-UPLOAD_RESIDUES = UPLOAD_BYTES // 8
+UPLOAD_RESIDUES = UPLOAD_BYTES // RESIDUE_BYTES
 GRAM_ROWS = 2048
 """A Gram takes this many rows at a time, however wide it is, so that reducing the result costs little."""
 
@@ -33,33 +34,32 @@ GRAM_ROWS = 2048
 @dataclass(frozen=True, repr=False)
 class AssistedMultiplier:
     channel: Channel
-    sharers: Sequence[str]
-    masks: Callable[[tuple[str, ...], str], Stream]
-    """For the columns of these holders, the stream of the sum of their masks up to this one's."""
+    masks: ColumnMasks
     dealt: Stream
     """This holder and the coordinator draw its random shares from this."""
 
     def products(self, columns: SharedColumns, left: Ints, right: Ints) -> Residues:
         holders, primes = result_holders(columns.holders, left, right), len(columns.own)
         picks, is_own = np.stack([left, right]).astype(np.int32), holders[columns.place]
-        left, right = left[is_own], right[is_own]
-        own_left, own_right = columns.among_own(left), columns.among_own(right)
+        readers = columns.holders | [np.isin(np.arange(columns.count), picks[:, results]) for results in holders]
+        own_left, own_right = columns.among_own(picks[:, is_own])
+        left, right = among(readers[columns.place], picks[:, is_own])
         shares = np.empty((primes, len(left), columns.rows), np.int64)
         for rows in _even_slices(columns.rows, rows_per_upload(primes, columns.holders, holders)):
             own = columns.own[..., rows]
-            masked, mask = self._masked(own, columns.holders)
-            self._upload(Operands("products", masked, columns.holders, picks))
+            masked, mask = self.masks.take_off(own, columns.holders, readers)
+            self._upload(Operands("products", PackedResidues.of(masked), columns.holders, picks))
             self._receive(holders, shares[..., rows])
             residues.add_products(shares[..., rows], (own, own_left, mask, right), (mask, left, masked, own_right))
         return shares
 
     def gram(self, blocks: Iterable[Residues], primes: int, width: int, supports: Supports) -> Residues:
-        holders = np.array([np.isin(np.arange(width), supports[node]) for node in self.sharers])
+        holders = np.array([np.isin(np.arange(width), supports[node]) for node in self.masks.sharers])
         is_own, step, added = holders[self._place], rows_per_upload(primes, holders), None
         for block in in_rows_of(GRAM_ROWS, blocks):
-            masked, mask = self._masked(block.mT, holders)
+            masked, mask = self.masks.take_off(block.mT, holders, np.ones_like(holders))
             for rows in _even_slices(block.shape[1], step):
-                self._upload(Operands("rows", masked[..., rows], holders))
+                self._upload(Operands("rows", PackedResidues.of(masked[..., rows]), holders))
             masked += block.mT
             added = residues.matmul(residues.reduced(masked, masked), mask.mT, added)
         gram = residues.zeros(primes, width, width)
@@ -67,41 +67,23 @@ class AssistedMultiplier:
             return gram
         self._upload(Operands("gram"))
         gram[:, where(is_own)] = added
-        one, other = np.triu_indices(width)
-        share = residues.halved(gram[:, one, other] + gram[:, other, one])
-        dealt = np.empty_like(share)
-        self._receive(np.ones((len(holders), len(one)), bool), dealt[..., None])
-        gram[:, one, other] = gram[:, other, one] = residues.reduced(dealt + share)
-        return gram
+        gram = residues.halved(gram + gram.mT)
+        dealt = np.empty((primes, math.comb(width + 1, 2), 1), np.int64)
+        self._receive(np.ones((len(holders), dealt.shape[1]), bool), dealt)
+        for matrix, upper in zip(gram, dealt[..., 0], strict=True):
+            matrix[np.tri(width, dtype=bool).T] += upper
+        return residues.reduced(gram, gram)
 
     def finish(self) -> None:
         self._upload(Operands("end"))
 
     @property
     def _place(self) -> int:
-        return self.sharers.index(self.channel.identity.name)
+        return self.masks.sharers.index(self.masks.node)
 
     def _upload(self, operands: Operands) -> None:
         self.channel.send(COORDINATOR, operands)
         self.channel.link.flush()
-
-    def _masked(self, own: Residues, holders: Bools) -> tuple[Residues, Residues]:
-        """Return this holder's masked shares, and the sum of all holders' masks.
-
-        A holder's mask is the difference of two successive sums, so it draws at most three however many there are.
-        """
-        (primes, _, rows), node, is_own = own.shape, self.channel.identity.name, holders[self._place]
-        masked, totals = np.empty(own.shape, np.int64), []
-        for flags, is_alike in _kinds(holders):
-            nodes, count = tuple(compress(self.sharers, flags)), int(is_alike.sum())
-            ends = nodes[: nodes.index(node) + 1][-2:] if node in nodes else ()
-            sums = {end: residues.uniform(self.masks(nodes, end), primes, count, rows) for end in {*ends, *nodes[-1:]}}
-            totals.append((is_alike, sums[nodes[-1]] if nodes else residues.zeros(primes, count, rows)))
-            if ends:
-                place = where(is_alike[is_own])
-                before = np.add(sums[ends[0]], own[:, place], out=sums[ends[0]]) if len(ends) > 1 else own[:, place]
-                masked[:, place] = before - sums[node]
-        return residues.reduced(masked, masked), _assembled(totals)
 
     def _receive(self, holders: Bools, shares: Residues) -> None:
         """Fill in this holder's shares of some results: dealt where it is the first, and otherwise drawn."""
@@ -109,9 +91,7 @@ class AssistedMultiplier:
         shares[:, where(~is_first)] = residues.uniform(self.dealt, primes, int((~is_first).sum()), rows)
         if is_first.any():
             dealt = self.channel.receive(COORDINATOR, Dealt).share
-            if (dealt.shape, dealt.dtype) != ((primes, is_first.sum(), rows), shares.dtype):
-                raise violation("a share of a product has the wrong size")
-            shares[:, where(is_first)] = dealt
+            shares[:, where(is_first)] = dealt.unpacked(primes, int(is_first.sum()), rows)
 
 
 def rows_per_upload(primes: int, *holders: Bools) -> int:
@@ -125,24 +105,6 @@ def first_holders(holders: Bools) -> Bools:
 
 def dealt_stream(keyring: Keyring, peer: str) -> Stream:
     return keyring.pair_stream(peer, ("dealt",))
-
-
-def _kinds(holders: Bools) -> list[tuple[Bools, Bools]]:
-    """List each set of holders that some columns have, and those columns."""
-    columns: dict[bytes, list[int]] = {}
-    for column, flags in enumerate(holders.T):
-        columns.setdefault(flags.tobytes(), []).append(column)
-    return [(holders[:, each[0]], np.isin(np.arange(holders.shape[1]), each)) for each in columns.values()]
-
-
-def _assembled(parts: Sequence[tuple[Bools, Residues]]) -> Residues:
-    is_placed, first = parts[0]
-    if len(parts) == 1:
-        return first
-    whole = np.empty((len(first), len(is_placed), first.shape[2]), np.int64)
-    for is_placed, part in parts:
-        whole[:, where(is_placed)] = part
-    return whole
 
 
 def _even_slices(rows: int, most: int) -> Iterable[slice]:

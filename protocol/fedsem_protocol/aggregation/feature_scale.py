@@ -79,12 +79,6 @@ class FeatureScale:
         """What 1 stands for in each feature of the products."""
         return np.ldexp(self._unit(self.query.shape[1]), -self.term_bits)
 
-    def term(self, sums: Residues, products: Residues) -> Residues:
-        return np.concatenate([sums, self.upper(products)], axis=1)
-
-    def upper(self, products: Residues) -> Residues:
-        return products[:, self._upper[0], self._upper[1]]
-
     def whole(self, answer: Answer) -> Residues:
         """Make a holder's term from the answer over its unsplit units.
 

@@ -31,7 +31,10 @@ class Multiplier(Protocol):
         ...
 
     def gram(self, blocks: Iterable[Residues], primes: int, width: int, supports: Supports) -> Residues:
-        """Take shares of the rows of Z, in this holder's columns, and return a share of ZᵀZ."""
+        """Take shares of the rows of Z, in this holder's columns, and return a share of ZᵀZ's upper triangle.
+
+        It is a square matrix, and what lies below its diagonal means nothing.
+        """
         ...
 
     def finish(self) -> None:

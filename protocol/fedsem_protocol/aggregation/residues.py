@@ -153,6 +153,11 @@ def gram(rows: Residues, onto: Residues | None = None) -> Residues:
     return _product(rows.mT, None, zeros(len(rows), rows.shape[2], rows.shape[2]) if onto is None else onto)
 
 
+def upper_triangle(matrices: Residues) -> Residues:
+    """List the entries row by row."""
+    return matrices.reshape(len(matrices), -1).compress(np.tri(matrices.shape[1], dtype=bool).T.ravel(), axis=1)
+
+
 def _product(left: Residues, right: Residues | None, sums: Residues) -> Residues:
     """Karatsuba's three products of the residues' halves go through floating-point BLAS. This overwrites `sums`."""
     parts, piece = np.empty((3, *sums.shape[1:]), np.int64), np.empty(sums.shape[1:])

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from fedsem_estimation.arrays import Ints
+from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.factors import NOTHING, multiplied
 from fedsem_estimation.statistics.higher_query import add_by_cluster
@@ -59,7 +59,10 @@ class FeatureTerm:
             self._by_cluster(parts, clusters)
         else:
             for part in parts:
-                if part.multiplier:
+                if part.multiplier and (own := self._features_alone(part)):
+                    self._add_whole(query.total(own))
+                    part.multiplier.finish()
+                elif part.multiplier:
                     self._add_split(part, self._columns(part))
                 elif part.units is not None and len(part.units.held):
                     self._add_whole(query.evaluate(part.units))
@@ -99,6 +102,12 @@ class FeatureTerm:
         assert part.multiplier
         return SharedTerms(self._scale, part.multiplier, list(part.sharers.values()), _place(self._node, part))
 
+    def _features_alone(self, part: Holding) -> Iterator[Floats] | None:
+        """Sums and squares of features need no other holder, if each feature has only one."""
+        if part.units is None or self._query.shape[1] or isinstance(self._query, Replicates):
+            return None
+        return self._shared(part).features_alone(part.units)
+
     def _columns(self, part: Holding) -> Iterator[SharedColumns]:
         if part.units is not None:
             done = 0
@@ -125,7 +134,7 @@ class FeatureTerm:
             supports = dict(zip(part.sharers, map(np.flatnonzero, first.holders), strict=True))
             blocks = map(self._summed, chain([first], features))
             products = part.multiplier.gram(blocks, self._scale.primes, query.width, supports)
-            self._products += self._scale.upper(products)
+            self._products += residues.upper_triangle(products)
         part.multiplier.finish()
 
     def _summed(self, features: SharedColumns) -> Residues:

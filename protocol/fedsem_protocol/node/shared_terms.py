@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
-from fedsem_estimation.statistics.factors import NOTHING, Factor, Term
+from fedsem_estimation.statistics.factors import NOTHING, Factor, Term, multiplied
 from fedsem_estimation.statistics.units import Units
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.feature_scale import FeatureScale
 from fedsem_protocol.aggregation.masked_gram import round_at_random
 from fedsem_protocol.aggregation.multiplier import Multiplier, multiply_out
-from fedsem_protocol.aggregation.shared_columns import SharedColumns
+from fedsem_protocol.aggregation.shared_columns import SharedColumns, among, holders_of
 from fedsem_protocol.node.split_products import CrossTerm
 
 _BATCH_VALUES = 2**19
@@ -36,9 +37,7 @@ class SharedTerms:
         self, terms: Callable[[Units], Iterable[list[Term]]], units: Units, crossed: Sequence[CrossTerm] = ()
     ) -> Iterator[SharedColumns]:
         """Yield this holder's share of the sum of the terms, some rows at a time."""
-        holders = self._holders(units.width)
-        if not self.scale.has_products:
-            units = replace(units, leads=holders.argmax(axis=0)[:-1] == self.place)
+        holders, units = self._holders(units.width), self._with_leads(units)
         readings = (units, *(each for cross in crossed for each in cross))
         for batch in zip(*(_batches(terms(each)) for each in readings), strict=True):
             shared = {
@@ -48,6 +47,29 @@ class SharedTerms:
                 )
             }
             yield reduce(SharedColumns.plus, (self._term(term, shared) for term in batch[0]))
+
+    def features_alone(self, units: Units) -> Iterator[Floats] | None:
+        """If no feature has more than one holder, return this one's in floating point, with 0 for the others'."""
+        query, holders, units = self.scale.query, self._holders(units.width), self._with_leads(units)
+        chunks = ([list(map(Factor.of, term)) for term in terms] for terms in query.terms(units))
+        if (first := next(chunks, None)) is None:
+            return None
+        of_factors = (holders_of(holders[:, each.sources], each.picks).any(axis=2) for term in first for each in term)
+        of_columns = reduce(np.logical_or, of_factors)
+        of_features = of_columns if self.scale.mixing is None else of_columns @ (self.scale.mixing != 0)
+        if (of_features.sum(axis=0) > 1).any():
+            return None
+
+        def own(factor: Factor) -> Factor:
+            return replace(factor, picks=among(holders[self.place, factor.sources], factor.picks))
+
+        return (query.mixed(multiplied(tuple(map(own, term)) for term in terms)) for terms in chain([first], chunks))
+
+    def _with_leads(self, units: Units) -> Units:
+        """A product across nodes reaches into every column, so then all holders have a share of all."""
+        if self.scale.has_products:
+            return units
+        return replace(units, leads=self._holders(units.width).argmax(axis=0)[:-1] == self.place)
 
     def _holders(self, variables: int) -> Bools:
         """Return sharers by sources, with `ANY` last. The first sharer stands in for a variable that nobody has."""

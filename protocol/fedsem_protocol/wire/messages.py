@@ -15,6 +15,7 @@ from fedsem_estimation.statistics.summary import UnivariateMoments
 from fedsem_protocol.crypto.pseudonyms import Words
 from fedsem_protocol.wire.envelope import Envelope
 from fedsem_protocol.wire.job import Job
+from fedsem_protocol.wire.packed import PackedResidues
 from fedsem_protocol.wire.roster import Holders
 
 _Short = Annotated[str, Meta(max_length=256)]
@@ -74,7 +75,7 @@ class Operands(_Salted, frozen=True):
 
     operation: Operation
     """`gram` asks for the products of the `rows` so far."""
-    masked: Ints | None = None
+    masked: PackedResidues | None = None
     """Primes by the sender's columns by rows."""
     holders: Bools | None = None
     """Sharers by columns: who has a share."""
@@ -87,7 +88,7 @@ class Dealt(_Salted, frozen=True):
 
     kind = "dealt"
 
-    share: Ints
+    share: PackedResidues
 
 
 class UsableFlags(Message, frozen=True):
