@@ -25,6 +25,8 @@ class Factor:
     """For each column, the variable whose holders alone have a share of it, or `ANY`."""
     picks: Ints
     """For each column of the term, the columns whose products are added up in it."""
+    is_triangular: bool = False
+    """Whether a column depends also on the variables before its source."""
 
     @classmethod
     def of(cls, factor: "Floats | Factor") -> "Factor":
@@ -36,6 +38,10 @@ class Factor:
     @classmethod
     def in_order(cls, values: Floats, sources: Ints) -> "Factor":
         return cls(values, sources, np.arange(len(sources))[:, None])
+
+    def holders(self, of_variables: Bools) -> Bools:
+        """Say who has a share of each column, given who has each variable. Its last column is for `ANY`."""
+        return (np.logical_or.accumulate(of_variables, axis=1) if self.is_triangular else of_variables)[:, self.sources]
 
 
 Term = tuple[Floats | Factor, ...]

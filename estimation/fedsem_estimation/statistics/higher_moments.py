@@ -55,6 +55,12 @@ class _AboutPoint(FeatureQuery, frozen=True, kw_only=True):
         ratio = spread.squares_about(self.point.mean) / spread.count.clip(1) / self.point.covariance.diagonal()
         return float(ratio.max()) ** 2
 
+    def _deviations(self, units: Units, chunk: Chunk) -> Floats:
+        """A variable's mean is taken off by its own first holder, so that no other has a share of it."""
+        deviations = units.deviations(chunk, np.zeros(units.width))
+        deviations -= share_of_one(units, chunk.constant, np.arange(units.width)) * self.point.mean
+        return deviations
+
     def _predicted(self, weights: StratumPrecision, deviations: Floats, stratum: Ints) -> Floats | None:
         return None if self.prediction is None else weights.apply(deviations @ self.prediction, stratum)
 
@@ -112,8 +118,7 @@ class ScoreProducts(_AboutPoint, frozen=True, kw_only=True, dict=True, tag="Scor
         vectors, mean = whiten @ vectors[own].T, whiten @ mean[own_linear].T
         expected = self._expected(weights)[:, own_linear]
         for chunk in units.chunks("all", CHUNK_ROWS):
-            deviations = units.deviations(chunk, np.zeros(units.width))
-            deviations -= share_of_one(units, chunk.constant, np.arange(units.width)) * self.point.mean
+            deviations = self._deviations(units, chunk)
             u = weights.apply(deviations, chunk.stratum)
             along = (vectors.T @ u.T).T
             terms: list[Term] = [tuple(Factor(along, sources, side) for side in picks)]
@@ -171,15 +176,19 @@ class Kurtosis(_AboutPoint, frozen=True, kw_only=True, tag="Kurtosis"):
         return np.array([1.0, 1.0, -2.0])[: self.width]
 
     def terms(self, units: Units) -> Iterator[list[Term]]:
-        weights = StratumPrecision(self.point, units.strata)
+        """Complete rows are whitened by a triangle, so a holder has no share of the columns before its variables."""
+        weights, every = StratumPrecision(self.point, units.strata), np.arange(units.width)
+        is_triangular = self.prediction is None and self.point.within is None and bool(units.strata.observed.all())
+        sources = every if is_triangular else np.full(units.width * min(self.width, 2), ANY)
+        first = np.append(is_own(units, sources), True).argmax()
+        picks = np.arange(len(sources)).reshape(-1, units.width)
+        sides = [picks[side[: self.width]] for side in ([0, 1, 0], [0, 1, 1])]
         for chunk in units.chunks("all", CHUNK_ROWS):
-            deviations = units.deviations(chunk, self.point.mean) * np.isin(np.arange(units.width), self.variables)
+            deviations = self._deviations(units, chunk) * np.isin(every, self.variables)
             u = weights.apply(deviations, chunk.stratum)
-            if (given := self._predicted(weights, deviations, chunk.stratum)) is not None:
-                u = np.hstack([u, given])
-            picks = np.arange(u.shape[1]).reshape(-1, units.width)
-            sides = (picks[side[: self.width]] for side in ([0, 1, 0], [0, 1, 1]))
-            yield [tuple(Factor(u, np.full(picks.size, ANY), side) for side in sides)]
+            given = self._predicted(weights, deviations, chunk.stratum)
+            own = u[:, first:] if given is None else np.hstack([u, given])
+            yield [tuple(Factor(own, sources, side, is_triangular) for side in sides)]
 
 
 HigherQuery = FourthMoments | ScoreProducts | Kurtosis | StageQuery

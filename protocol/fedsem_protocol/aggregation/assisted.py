@@ -6,9 +6,8 @@ part of what the masks took off: XY − (X − R)(Y − S) is the sum over k of 
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 

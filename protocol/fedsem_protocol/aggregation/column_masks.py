@@ -30,7 +30,7 @@ class ColumnMasks:
         `holders` and `readers` are sharers by columns. Every holder of a column is among its readers.
         """
         (primes, _, rows), place = own.shape, self.sharers.index(self.node)
-        masked, wholes = np.empty(own.shape, np.int64), []
+        masked, wholes = [], []
         for is_alike in _kinds(np.vstack([holders, readers]), readers[place] & holders.any(axis=0)):
             nodes, reading = (tuple(compress(self.sharers, each[:, is_alike.argmax()])) for each in (holders, readers))
             ends = nodes[: nodes.index(self.node) + 1][-2:] if self.node in nodes else ()
@@ -39,9 +39,10 @@ class ColumnMasks:
             wholes.append((where(is_alike[readers[place]]), sums[nodes[-1]]))
             if ends:
                 columns = where(is_alike[holders[place]])
-                before = np.add(sums[ends[0]], own[:, columns], out=sums[ends[0]]) if ends[1:] else own[:, columns]
-                masked[:, columns] = before - sums[self.node]
-        return residues.reduced(masked, masked), _assembled(wholes, primes, int(readers[place].sum()), rows)
+                share = own[:, columns] - sums[self.node]
+                masked.append((columns, np.add(share, sums[ends[0]], out=share) if ends[1:] else share))
+        shares = _assembled(masked, *own.shape)
+        return residues.reduced(shares, shares), _assembled(wholes, primes, int(readers[place].sum()), rows)
 
 
 def _kinds(flags: Bools, is_left: Bools) -> Iterator[Bools]:

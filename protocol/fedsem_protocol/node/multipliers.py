@@ -6,9 +6,10 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from fedsem_protocol.aggregation.assisted import AssistedMultiplier, dealt_stream
+from fedsem_protocol.aggregation.column_masks import ColumnMasks
 from fedsem_protocol.aggregation.multiplier import Multiplier
 from fedsem_protocol.crypto.identity import COORDINATOR
-from fedsem_protocol.crypto.keys import Stream
+from fedsem_protocol.crypto.keys import Label, Stream
 from fedsem_protocol.node.peers import Seeds
 from fedsem_protocol.node.segments import Segment
 from fedsem_protocol.node.session import NodeSession
@@ -42,10 +43,12 @@ def _assisted(session: NodeSession, seeds: Seeds) -> Multipliers:
     dealt = dealt_stream(session.keyring, COORDINATOR)
 
     @cache
-    def masks(segment: Segment, nodes: tuple[str, ...], node: str) -> Stream:
-        return session.keyring.stream(seeds[segment], ("products", segment.of_clusters, segment.holders, nodes, node))
+    def masks(segment: Segment, label: Label) -> Stream:
+        return session.keyring.stream(seeds[segment], ("products", segment.of_clusters, segment.holders, *label))
 
-    return lambda segment, sharers: AssistedMultiplier(session.channel, sharers, partial(masks, segment), dealt)
+    return lambda segment, sharers: AssistedMultiplier(
+        session.channel, ColumnMasks(session.name, sharers, partial(masks, segment)), dealt
+    )
 
 
 def _direct(session: NodeSession) -> Multipliers:

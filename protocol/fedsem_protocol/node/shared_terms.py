@@ -18,8 +18,8 @@ from fedsem_protocol.aggregation.multiplier import Multiplier, multiply_out
 from fedsem_protocol.aggregation.shared_columns import SharedColumns, among, holders_of
 from fedsem_protocol.node.split_products import CrossTerm
 
-_BATCH_VALUES = 2**19
-"""A batch has about this many values in all its factors' columns."""
+_BATCH_ROWS, _BATCH_VALUES = 2**12, 2**21
+"""A batch has about this many rows, or fewer if its factors would have more than this many values."""
 
 _Terms = list[list[Factor]]
 
@@ -54,14 +54,14 @@ class SharedTerms:
         chunks = ([list(map(Factor.of, term)) for term in terms] for terms in query.terms(units))
         if (first := next(chunks, None)) is None:
             return None
-        of_factors = (holders_of(holders[:, each.sources], each.picks).any(axis=2) for term in first for each in term)
+        of_factors = (holders_of(each.holders(holders), each.picks).any(axis=2) for term in first for each in term)
         of_columns = reduce(np.logical_or, of_factors)
         of_features = of_columns if self.scale.mixing is None else of_columns @ (self.scale.mixing != 0)
         if (of_features.sum(axis=0) > 1).any():
             return None
 
         def own(factor: Factor) -> Factor:
-            return replace(factor, picks=among(holders[self.place, factor.sources], factor.picks))
+            return replace(factor, picks=among(factor.holders(holders)[self.place], factor.picks))
 
         return (query.mixed(multiplied(tuple(map(own, term)) for term in terms)) for terms in chain([first], chunks))
 
@@ -82,7 +82,7 @@ class SharedTerms:
         own = self._whole(factor.values)
         if self.scale.has_products and not _is_exact(factor):
             own = residues.shifted(own, self.scale.factor_bits - self.scale.bits)
-        columns = SharedColumns(own, holders[:, factor.sources], self.place)
+        columns = SharedColumns(own, factor.holders(holders), self.place)
         for of_left, of_right, of_one in zip(crossed[::3], crossed[1::3], crossed[2::3], strict=True):
             length = np.vecdot(of_one, of_one)
             right = np.vecdot(of_right, of_one) / np.where(length > 1e-24, length, np.inf)
@@ -134,7 +134,8 @@ def _batches(chunks: Iterable[list[Term]]) -> Iterator[_Terms]:
     for chunk in chunks:
         waiting.append(terms := [list(map(Factor.of, term)) for term in chunk])
         rows += len(terms[0][0].values)
-        step = max(_BATCH_VALUES // sum(len(factor.sources) for factor in _distinct(terms).values()), 1)
+        width = sum(len(factor.sources) for factor in _distinct(terms).values())
+        step = min(max(_BATCH_VALUES // width, 1), _BATCH_ROWS)
         if rows >= step:
             yield from _recut(waiting, rows, step)
             waiting, rows = [], 0
