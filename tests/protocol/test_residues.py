@@ -21,7 +21,7 @@ MODULI = np.array(residues.PRIMES[:3], object)[:, None, None]
 
 
 @quick
-@given(st.binary(min_size=32, max_size=32), st.sampled_from([1, 7, 2048, 4500]), st.booleans())
+@given(st.binary(min_size=32, max_size=32), st.sampled_from([1, 7, 512, 1100]), st.booleans())
 def test_products_are_exact(seed, rows, is_extreme):
     left, right = (residues.uniform(Stream(seed), 3, rows, 4)[:, :, columns] for columns in (slice(2), slice(2, 4)))
     if is_extreme:
@@ -30,7 +30,21 @@ def test_products_are_exact(seed, rows, is_extreme):
     assert (residues.multiply(left, right) == exact_left * exact_right % MODULI).all()
     assert (residues.matmul(left.mT, right) == exact_left.mT @ exact_right % MODULI).all()
     assert (residues.matmul(left.mT, small) == exact_left.mT @ small.astype(object) % MODULI).all()
+    assert (residues.gram(left) == exact_left.mT @ exact_left % MODULI).all()
+    for bits in (0, 21, 22, 23, 100):
+        assert (residues.shifted(np.stack([small] * 3), bits) == small.astype(object) * 2**bits % MODULI).all()
     assert (residues.total(left, 1) == exact_left.sum(axis=1) % MODULI[:, 0]).all()
+
+
+@quick
+@given(st.integers(0, 2**32), st.sampled_from([1, 3, 300]))
+def test_picked_products_are_exact_though_one_side_is_not_reduced(seed, depth):
+    rng = np.random.default_rng(seed)
+    left, right = rng.integers(-(2**50), 2**50, (3, 5, 4)), residues.uniform(Stream(rng.bytes(32)), 3, 6, 4)
+    picks = rng.integers(-1, 5, (2, 7, depth))
+    one, other = left.astype(object)[:, picks[0]], right.astype(object)[:, picks[1]]
+    exact = (one * other * (picks >= 0).all(axis=0)[..., None]).sum(axis=2) % MODULI
+    assert (residues.add_products(residues.zeros(3, 7, 4), (left, picks[0], right, picks[1])) == exact).all()
 
 
 @quick

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics.factors import ANY, NOTHING, Factor, Term, is_own, share_of_one
-from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery, binary_size
+from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, USUAL_CONDITIONING, FeatureQuery, binary_size
 from fedsem_estimation.statistics.ordinal.pair_queries import StageQuery
 from fedsem_estimation.statistics.precision import Moments, StratumPrecision
 from fedsem_estimation.statistics.queries import MomentDerivatives
@@ -51,9 +51,9 @@ class _AboutPoint(FeatureQuery, frozen=True, kw_only=True):
         return 1 / max(self.point.least_eigenvalue, 1e-16)
 
     def excess(self, spread: UnivariateMoments) -> float:
-        """A model that fits badly may put a variance far too low, or a mean far off."""
+        """A model that fits badly may put a variance far too low, a mean far off, or a correlation too near 1."""
         ratio = spread.squares_about(self.point.mean) / spread.count.clip(1) / self.point.covariance.diagonal()
-        return float(ratio.max()) ** 2
+        return (float(ratio.max()) * max(1 / max(self.point.least_eigenvalue, 1e-16) / USUAL_CONDITIONING, 1)) ** 2
 
     def _deviations(self, units: Units, chunk: Chunk) -> Floats:
         """A variable's mean is taken off by its own first holder, so that no other has a share of it."""

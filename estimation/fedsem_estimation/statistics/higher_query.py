@@ -17,6 +17,8 @@ from fedsem_estimation.statistics.summary import UnivariateMoments
 from fedsem_estimation.statistics.units import Units
 
 CHUNK_ROWS = 1024
+USUAL_CONDITIONING = 256
+"""Up to this, collinear variables need no further bits on split rows."""
 
 
 class FeatureQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedsem_base.errors import UnsupportedError
 from fedsem_estimation.arrays import Floats, Ints
-from fedsem_estimation.statistics.higher_query import FeatureQuery, binary_size
+from fedsem_estimation.statistics.higher_query import USUAL_CONDITIONING, FeatureQuery, binary_size
 from fedsem_estimation.statistics.queries import Answer
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.fixed_point import bad_sum
@@ -24,7 +24,6 @@ _FEWEST_BITS, _MOST_BITS = 20, 38
 """A value is rounded to this many fraction bits. With fewer, the rounding would add too much to its square."""
 _MIXING_BITS = 8
 """The mixing keeps this many bits beyond the precision, since its columns may nearly cancel."""
-_USUAL_CONDITIONING = 256
 _GUARD_BITS, _CHECK_BITS = 14, 4
 """The guard leaves room for factors above order one. Its top bits let a sum that has gone wrong be told apart."""
 _DITHER_BITS = 46
@@ -110,7 +109,7 @@ class FeatureScale:
 
     @cached_property
     def _precision(self) -> int:
-        return _PRECISION + bits_above(self.query.conditioning / _USUAL_CONDITIONING)
+        return _PRECISION + bits_above(self.query.conditioning / USUAL_CONDITIONING)
 
     @property
     def _fewest_bits(self) -> int:

@@ -129,8 +129,11 @@ def as_slice(places: Ints) -> Ints | slice:
     return slice(places[0], places[-1] + 1) if len(places) and places[-1] - places[0] < len(places) else places
 
 
-def shifted(values: Residues, bits: int) -> Residues:
-    return multiply(values, _powers_of_two()[: len(values), bits].reshape(_primes(values).shape)) if bits else values
+def shifted(values: Ints, bits: int) -> Residues:
+    """Multiply by 2 ** `bits`. The values need not be reduced."""
+    if bits < 62 and max(values.max(initial=0), -values.min(initial=0)) < 2 ** (62 - bits):
+        return reduced(whole := np.left_shift(values, bits, order="C"), whole)
+    return multiply(values, _powers_of_two()[: len(values), bits].reshape(_primes(values).shape))
 
 
 def halved(values: Ints) -> Residues:

@@ -106,8 +106,7 @@ class SharedTerms:
             columns = multiply_out(self.multiplier, columns, *pairs)
         columns = reduce(SharedColumns.plus, map(columns.take, picks.T))
         shift = self.scale.term_bits - self.scale.factor_bits * sum(not _is_exact(factor) for factor in factors)
-        own = residues.reduced(columns.own) if len(factors) == 1 and not shift else residues.shifted(columns.own, shift)
-        return replace(columns, own=own)
+        return replace(columns, own=residues.shifted(columns.own, shift)) if shift or len(factors) == 1 else columns
 
     def _whole(self, values: Floats | Ints) -> Ints:
         """Round all but integers. The same whole numbers stand for their residues modulo every prime."""
