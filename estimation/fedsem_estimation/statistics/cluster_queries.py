@@ -130,6 +130,12 @@ class ClusterScores(FeatureQuery, frozen=True, kw_only=True, dict=True, tag="Clu
     def signs(self) -> Floats | None:
         return np.ones(self.width) if self.trace_only else None
 
+    def excess(self, spread: UnivariateMoments) -> float:
+        """A model that fits badly may put a variance far too low, or a mean far off."""
+        assert self.point.within is not None
+        variances = (self.point.covariance + self.point.within).diagonal()
+        return float((spread.squares_about(self.point.mean) / spread.count.clip(1) / variances).max()) ** 2
+
     def terms(self, units: Units) -> Iterator[list[Term]]:
         """The scores of independent people, which `cluster_terms` corrects."""
         point, is_within = _of_people(self.point), _is_within(self.directions)

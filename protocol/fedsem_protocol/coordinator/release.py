@@ -29,7 +29,7 @@ from fedsem_protocol.wire.link import RelayLink
 FORMAT = 1
 MAX_FOURTH_VARIABLES = 40
 """With more variables than this, all fourth moments are too many to send, and each model asks for its own."""
-MAX_FOURTH_WORK = {"assisted": 4e9, "direct": 2e8}
+MAX_FOURTH_WORK = {"assisted": 2e10, "direct": 2e8}
 """So it does where split rows would take more than about a minute to multiply out."""
 
 

@@ -32,9 +32,11 @@ class _OnPairs(OnMargins, frozen=True, kw_only=True, dict=True):
         return 1 + self._has_pearson
 
     def excess(self, spread: UnivariateMoments) -> float:
-        """Scores grow as a correlation nears ±1, and as a level narrows."""
+        """Scores grow as a correlation nears ±1 and as a level narrows, and with the square of a continuous value."""
         narrowest = np.diff(self.margins.edges)[self.margins.is_ordinal]
-        return float(max((1 - self.rho**2).min(initial=1) ** -2, 1 / narrowest[narrowest > 0].min(initial=1)))
+        usual = max((1 - self.rho**2).min(initial=1) ** -2, 1 / narrowest[narrowest > 0].min(initial=1))
+        has_squares = self.degree == 1 and (len(self.margins.covariates) or not self.margins.is_ordinal.all())
+        return float(usual * (spread.count.max() if has_squares else 1))
 
     def features(self, units: Units) -> Iterator[Floats]:
         for rows in self._chunks(units):
