@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from fedsem_base.errors import FedsemError
 from fedsem_estimation.statistics.queries import Scatter
 from fedsem_protocol.aggregation import direct_gram
 from fedsem_protocol.node import pseudonymizers, session
@@ -50,13 +51,28 @@ def test_many_turns_give_the_same_sums_and_neither_node_runs_ahead(network):
     assert max(percent for _, percent in progress.seen) > 90
 
 
-def test_a_node_stops_linking_once_the_job_has_ended(network, monkeypatch):
+@pytest.mark.parametrize(("purpose", "most_turns"), [("linkage", 0), ("contributions", 4)])
+def test_a_node_stops_within_a_long_step_once_the_job_has_ended(network, monkeypatch, purpose, most_turns):
+    ended_at = []
+
     def flush(link):
-        if network.sent("working"):
+        if ended_at:
             raise SessionEnded
 
+    def advanced(watching, percent):
+        if watching.purpose == purpose:
+            ended_at.append(len(network.sent("sealed")) if most_turns else 0)
+            flush(None)
+
     monkeypatch.setattr(MemoryLink, "flush", flush)
-    monkeypatch.setattr(Watching, "advanced", lambda self, percent: flush(None))
-    with pytest.raises(SessionEnded), network.statistics(needs_of("xy"), progress=Watching()):
+    monkeypatch.setattr(Watching, "advanced", advanced)
+    with pytest.raises(SessionEnded), network.statistics(needs_of("xy"), progress=Watching()) as federation:
+        federation.ask([Scatter()])
+    assert len(network.sent("sealed")) - ended_at[0] <= most_turns and not network.errors
+
+
+def test_a_node_without_seal_says_so_before_it_links(network, monkeypatch):
+    monkeypatch.setattr(pseudonymizers, "find_spec", lambda name: None)
+    with pytest.raises(FedsemError, match=r"Linux on ARM.*`assisted`") as raised, network.statistics(needs_of("xy")):
         pass
-    assert not network.sent("sealed") and not network.errors
+    assert raised.value.code == "direct-unavailable" and not network.sent("sealed")
