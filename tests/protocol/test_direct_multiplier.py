@@ -8,9 +8,11 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from fedsem_base.errors import FederationError
 from fedsem_estimation.statistics.factors import NOTHING
 from fedsem_protocol.aggregation import tiling
 from fedsem_protocol.aggregation.direct import DirectMultiplier
+from fedsem_protocol.aggregation.direct_gram import DirectGramHolder
 from fedsem_protocol.aggregation.pairs import PairKeys
 from fedsem_protocol.aggregation.residues import PRIMES
 from fedsem_protocol.aggregation.shared_columns import SharedColumns, result_holders
@@ -53,3 +55,9 @@ def test_shares_add_up_to_the_products(rows, results, depth):
 def test_no_answer_adds_up_more_products_than_the_noise_margin_allows():
     picks = np.zeros(3 * tiling.MOST_SUMMED, int)
     assert max(map(len, tiling.cheapest_tiling(picks, picks, picks, 8000).tiles)) == tiling.MOST_SUMMED
+
+
+def test_a_share_that_would_wrap_round_the_plain_modulus_is_never_sent():
+    holder, supports = DirectGramHolder("a", swap=None), dict.fromkeys("ab", np.arange(1))
+    with pytest.raises(FederationError, match="too far above"):
+        holder.multiply([np.array([[1.0], [2.0**44]])], 2, np.ones(1), supports, print)

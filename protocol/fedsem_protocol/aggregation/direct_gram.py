@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from fedsem_base.errors import FederationError
 from fedsem_estimation.arrays import Floats
 from fedsem_protocol.aggregation.masked_gram import round_at_random
 from fedsem_protocol.aggregation.multiplier import Supports, in_rows_of
 from fedsem_protocol.aggregation.pairs import AnsweringSide, EncryptingSide, PairKeys, goes_first, side_of
-from fedsem_protocol.crypto.bfv_schemes import SLOTS, WORDS
+from fedsem_protocol.crypto.bfv_schemes import FACTOR_BOUND, SLOTS, WORDS
 from fedsem_protocol.crypto.pseudonyms import Words
 from fedsem_protocol.wire.conversation import SwapTurns, converse
 
@@ -35,6 +36,8 @@ class DirectGramHolder:
         step = SLOTS * max(_BATCH_VALUES // SLOTS // max(1, *map(len, supports.values())), 1)
         for (share,) in in_rows_of(step, (share[None] for share in shares)):
             rounded = round_at_random(np.multiply(share.T, factors[own, None], order="C"))
+            if np.abs(rounded.view(np.int64)).max(initial=0) >= FACTOR_BOUND:
+                raise FederationError("extreme-trial-point", "A share is too far above its sum to multiply directly.")
             # The sums use the rounded values, as the products do, so that their errors cancel when a mean is taken out.
             sums[own] += rounded.view(np.int64).sum(axis=1) / factors[own]
             half[own[:, None], own] += np.einsum("ai,bi->ab", rounded, rounded)

@@ -17,6 +17,7 @@ MOST_SUMMED = 2**10
 """An answer modulo a prime adds up at most this many products, which bounds its noise."""
 _FRACTION_BITS = 18
 """The plain modulus has this many bits fewer than `WORDS`, so that it is below each of the ciphertext's primes."""
+FACTOR_BOUND = WORDS >> _FRACTION_BITS + 1
 
 
 class _Scheme:
@@ -89,7 +90,7 @@ class PrimeScheme(_Scheme):
 
 
 class WordScheme(_Scheme):
-    """For whole numbers, of which the peer's must be below 2⁴⁴ in size.
+    """For whole numbers, of which the peer's must be below `FACTOR_BOUND` in size.
 
     The shares' sum is off by up to 2¹⁷, and by noise of about 2⁻²⁷ of the root of the peer's sum of squares.
     """
