@@ -34,14 +34,22 @@ class Presentation:
         return await self._workers.run(caller, lambda: check(request.model, request.options))
 
     async def compare(
-        self, caller: Caller, jobs: Sequence[str], labels: Mapping[str, str] | None = None
+        self,
+        caller: Caller,
+        jobs: Sequence[str],
+        labels: Mapping[str, str] | None = None,
+        models: Mapping[str, Sequence[str]] | None = None,
     ) -> ComparisonRecord:
-        """Compare the jobs' models. Each goes by its job's label or id, its own name, or both if that is ambiguous."""
+        """Compare the jobs' models, or of a job in `models` only those that it names.
+
+        Each goes by its job's label or id, its own name, or both if that is ambiguous.
+        """
         named: dict[str, ResultRecord] = {}
         for job in jobs:
             label = labels[job] if labels else job
-            for name, result in by_name(await self.outcome(caller, job)).items():
-                named[name if name and len(jobs) == 1 else f"{label} {name}".strip()] = result
+            results = by_name(await self.outcome(caller, job))
+            for name in [chosen_model(results, each) for each in (models or {}).get(job, ())] or results:
+                named[name if name and len(jobs) == 1 else f"{label} {name}".strip()] = results[name]
             require_at_most(len(named), MAX_MODELS, "models in one comparison")
         return await self._workers.run(caller, lambda: compare(named))
 

@@ -144,6 +144,8 @@ def test_several_models_are_compared_and_presented_with_their_names_as_text(serv
         together = researcher.result(job)["comparison"]["models"]
     assert researcher.ok("POST", "/v1/compare", json={"jobs": [job]})["models"] == together
     assert [model["df_diff"] for model in together] == [None, 1]
+    for names, code in ((["none"], "not-comparable"), (["none", "absent"], "unknown-model")):
+        assert code in researcher.http.post("/v1/compare", json={"jobs": [job], "models": {job: names}}).text
     rows = list(csv.DictReader(io.StringIO(researcher.http.get(f"/v1/jobs/{job}/result.csv").text)))
     assert rows[0]["model"] == f"'{hostile}"
     assert "&lt;script&gt;" in researcher.http.get(f"/v1/jobs/{job}/report").text

@@ -64,25 +64,26 @@ logLik.fedsem_fit <- function(object, ...) {
   structure(fedsem_fit_measures(object, "logl")[[1]], df = object$fit$npar, nobs = nobs(object), class = "logLik")
 }
 
+# Each argument is one fit, which goes by the argument's text, or a set of fits, which go by their own names.
 anova.fedsem_fit <- function(object, ...) {
-  fits <- list(object, ...)
-  jobs <- vapply(fits, function(fit) fit$origin$job, "")
   labels <- vapply(as.list(substitute(list(object, ...)))[-1], function(argument) deparse(argument)[1], "")
-  table <- comparison(object$origin$connection, unique(jobs))
-  relabel <- function(names) ifelse(names %in% jobs, labels[match(names, jobs)], names)
-  table[c("name", "against")] <- lapply(table[c("name", "against")], relabel)
+  fits <- do.call(c, unname(Map(function(each, label) {
+    if (inherits(each, "fedsem_fit")) return(stats::setNames(list(each), label))
+    if (!inherits(each, "fedsem_fits")) fail("bad-option", sprintf("anova takes only fits, and %s is not one.", label))
+    unclass(each)
+  }, list(object, ...), labels)))
+  jobs <- vapply(fits, function(fit) fit$origin$job, "")
+  models <- vapply(fits, function(fit) paste0(fit$origin$name, ""), "")
+  body <- list(jobs = as_array(unique(jobs)), models = lapply(split(models, jobs), as_array))
+  found <- ask(fits[[1]]$origin$connection, route("compare"), body)
+  for (each in found$warnings) warning(each$message, call. = FALSE)
+  table <- structure(as_frame(found$models), scaled = found$scaled, indices = found$indices)
+  known_as <- if (length(unique(jobs)) == 1) models else trimws(paste(jobs, models))
+  table[c("name", "against")] <- lapply(table[c("name", "against")], function(its) names(fits)[match(its, known_as)])
   as_anova(table)
 }
 
-anova.fedsem_fits <- function(object, ...) {
-  as_anova(comparison(attr(object, "origin")$connection, attr(object, "origin")$job))
-}
-
-comparison <- function(connection, jobs) {
-  found <- ask(connection, route("compare"), list(jobs = as_array(jobs)))
-  for (each in found$warnings) warning(each$message, call. = FALSE)
-  structure(as_frame(found$models), scaled = found$scaled, indices = found$indices)
-}
+anova.fedsem_fits <- anova.fedsem_fit
 
 as_anova <- function(table) {
   columns <- c(Df = "df", AIC = "aic", BIC = "bic", Chisq = "chisq", CFI = "cfi", RMSEA = "rmsea",

@@ -28,6 +28,9 @@ _INERT = {"Content-Security-Policy": "sandbox; default-src 'none'; style-src 'un
 
 class CompareRequest(BaseModel, extra="forbid"):
     jobs: list[Word] = Field(min_length=1, max_length=MAX_MODELS)
+    models: dict[Word, Annotated[list[str], Field(max_length=MAX_MODELS)]] = Field(
+        {}, max_length=MAX_MODELS, description="For a job of several models, the names of those to compare."
+    )
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ async def check_model(caller: Person, service: ServiceDep, submission: Submissio
 @router.post("/compare", response_model=ComparisonRecord)
 async def compare_jobs(caller: Person, service: ServiceDep, request: CompareRequest) -> Response:
     """Compare finished jobs' models by likelihood-ratio tests and information criteria."""
-    comparison = await service.presentation.compare(caller, request.jobs)
+    comparison = await service.presentation.compare(caller, request.jobs, models=request.models)
     for id in request.jobs:
         await service.jobs.note_reading(caller, id)
     return json_response(comparison)

@@ -48,6 +48,11 @@ test_that("lavaan's fit of the released statistics is the study's own, with grou
   expect_equal(anova(configural, metric)["metric", "Df diff"], 3)
   steps <- fedsem_sem(model, study, invariance = TRUE)
   expect_equal(rownames(anova(steps))[1:2], c("configural", "metric"))
+  two <- anova(steps$configural, steps$scalar)
+  expect_equal(rownames(two), c("steps$configural", "steps$scalar"))
+  expect_equal(two[2, "Chisq diff"], sum(anova(steps)[2:3, "Chisq diff"]))
+  expect_equal(rownames(anova(configural, steps$strict)), c("configural", "steps$strict"))
+  expect_error(anova(configural, metric, method = "satorra.2000"), "only fits", class = "fedsem_error")
   expect_equal(fedsem_table(steps$metric, "standardized"), fedsem_table(metric, "standardized"), tolerance = 1e-5)
 })
 
