@@ -88,8 +88,9 @@ class Analysis:
     def declare_categories(self, levels: Mapping[str, tuple[str, ...]]) -> None:
         """Take the custodians' categories, with any declared levels, and refuse a slope on more than two."""
         predictors = categories.with_slopes(self._tables, self.options)
-        categories.require_two_levels({name: its for name, its in levels.items() if name in predictors})
-        self._undeclared = [name for name, its in levels.items() if name in predictors and not its]
+        sloped = {name: its for name, its in levels.items() if name in predictors}
+        categories.require_two_levels(sloped, self.needs.variables)
+        self._undeclared = [name for name, its in sloped.items() if not its]
 
     @property
     def endogenous(self) -> set[str]:
