@@ -21,6 +21,7 @@ from fedsem_base.errors import ModelError
 from fedsem_estimation.estimators import ESTIMATORS, ORDINAL_ESTIMATOR, Estimator
 from fedsem_estimation.lavaan_options import dotted, refuse_unsupported, translated
 from fedsem_estimation.limits import MAX_BOOTSTRAP, MAX_GROUPS, MAX_OPTION_ENTRIES, MAX_VARIABLES
+from fedsem_estimation.option_values import as_definitions, as_kinds, as_list, as_names_or_all, as_text
 
 DEFAULT_DRAWS = 20_000
 MAX_DRAWS = 200_000
@@ -54,41 +55,8 @@ _SYNONYMS = {
 }
 
 
-def _listed(value: Any) -> Any:
-    """R makes no difference between one name and a list of one."""
-    return (value,) if isinstance(value, str) else () if value is None else value
-
-
-def _names_or_all(value: Any) -> Any:
-    """A command line or a form can only spell out true and false."""
-    names = _listed(value)
-    word = str(names[0]).lower() if isinstance(names, list | tuple) and len(names) == 1 else None
-    return word == "true" if word in ("true", "false") else names
-
-
-def _assigned(value: Any) -> Any:
-    """Definitions may also be given as texts of the form `name = expression`, or as lines of one text."""
-    if not isinstance(value, str | list | tuple):
-        return value or {}
-    lines = [str(line) for line in (value.splitlines() if isinstance(value, str) else value) if str(line).strip()]
-    pairs = [re.fullmatch(r"\s*([^\s=<>!:]+)\s*(?:=(?!=)|<-|:=)(.*)", line, re.DOTALL) for line in lines]
-    found = {pair[1]: pair[2].strip() for pair in pairs if pair}
-    if len(found) < len(lines):
-        raise ValueError("write each definition once, as name = expression")
-    return found
-
-
-def _kinds(value: Any) -> Any:
-    """In lavaan, "" and "none" hold nothing equal."""
-    return () if isinstance(value, str) and value in ("", "none") else _listed(value)
-
-
 def _coded(value: Any) -> Any:
-    return get_args(Coding) * value if isinstance(value, bool) else _listed(value or None)
-
-
-def _joined(value: Any) -> Any:
-    return ("\n".join(map(str, value)) if isinstance(value, list | tuple) else value) or None
+    return get_args(Coding) * value if isinstance(value, bool) else as_list(value or None)
 
 
 def _switch(description: str) -> Any:
@@ -96,7 +64,7 @@ def _switch(description: str) -> Any:
 
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed), Field(max_length=1000)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list), Field(max_length=1000)]
 
 
 class Options(BaseModel):
@@ -121,14 +89,17 @@ class Options(BaseModel):
         description="Ask for complete rows once, or at every step of the optimizer. The fit is the same.",
     )
     where: str | None = Field(default=None, description="Use only the rows where this is true, such as age >= 18.")
-    define: Annotated[dict[Name, str], BeforeValidator(_assigned), Field(max_length=MAX_VARIABLES)] = Field(
+    define: Annotated[dict[Name, str], BeforeValidator(as_definitions), Field(max_length=MAX_VARIABLES)] = Field(
         default={}, description="New variables, each by an expression, such as stress = s1 + s2 + (6 - s3)."
+    )
+    constraints: Annotated[str | None, BeforeValidator(as_text)] = Field(
+        default=None, description="Constraints and definitions to add to the model."
     )
     group: Name | None = Field(default=None, description="The grouping column, or @site to make each node a group.")
     group_order: Names = Field(
         default=(), description="The group labels to use, in order. By default all, sorted, with numbers by value."
     )
-    group_equal: Annotated[tuple[Equality, ...], BeforeValidator(_kinds)] = Field(
+    group_equal: Annotated[tuple[Equality, ...], BeforeValidator(as_kinds)] = Field(
         default=(), description="The kinds of parameter to hold equal across groups."
     )
     group_partial: Names = Field(default=(), description="Parameters exempt from group_equal, such as x3~1 or f=~x2.")
@@ -180,7 +151,7 @@ class Options(BaseModel):
     information: Literal["expected", "observed"] | None = Field(
         default=None, description="For standard errors. By default observed with FIML, MLR or clusters, else expected."
     )
-    ordered: Annotated[tuple[Name, ...] | bool, BeforeValidator(_names_or_all)] = Field(
+    ordered: Annotated[tuple[Name, ...] | bool, BeforeValidator(as_names_or_all)] = Field(
         default=(), description="The ordinal variables, or true for every endogenous observed one."
     )
     parameterization: Literal["delta", "theta"] = Field(
@@ -211,7 +182,7 @@ class Options(BaseModel):
     matrices: bool = Field(default=False, description="Add the fitted RAM and LISREL matrices.")
     vcov: bool = Field(default=False, description="Add the covariance matrix of the estimates.")
     score_tests: bool = Field(default=False, description="Add a score test of each equality in the model.")
-    wald: Annotated[str | None, BeforeValidator(_joined)] = Field(
+    wald: Annotated[str | None, BeforeValidator(as_text)] = Field(
         default=None, description="Constraints to test together, such as a == b; c == 0."
     )
     reliability: bool = Field(default=False, description="Add each factor's alpha, omega and variance extracted.")
@@ -220,7 +191,7 @@ class Options(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _for_ordinal(cls, given: Any) -> Any:
-        is_open = isinstance(given, dict) and _names_or_all(given.get("ordered")) and given.get("estimator") is None
+        is_open = isinstance(given, dict) and as_names_or_all(given.get("ordered")) and given.get("estimator") is None
         return given | {"estimator": ORDINAL_ESTIMATOR} if is_open else given
 
     @field_validator("estimator", mode="before")

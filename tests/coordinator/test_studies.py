@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import fedsem
-from fedsem_coordinator.studies.request import fit_options
+from fedsem_coordinator.studies.request import StudyRequest, fit_options
 from fedsem_protocol.wire.transport import STUDIES, CatalogColumn, StudyNews, StudySync
 from tests.coordinator.harness import Holding, Server, code_of
 from tests.protocol.harness import dataset
@@ -106,7 +106,7 @@ def test_a_category_of_three_codes_gets_no_slope(server, is_declared):
         client, rows = client_of(server, site)[0], pl.DataFrame(people(1))
         study = client.study("Arms", "y ~ x + sex", variables=["arm", "x:arm"])
         assert code_of(client.fit, "y ~ arm") == code_of(study.fit, "y ~ arm + x:arm") == "category-slope"
-        assert not is_declared or code_of(client.study, "Arms", "y ~ x:arm") == "category-slope"
+        assert code_of(client.study, "Arms", "y ~ x:arm") == code_of(study.fit, "y ~ x:arm") == "category-slope"
         assert estimates(study.fit("arm ~ sex")) == pytest.approx(estimates(fedsem.fit("arm ~ sex", rows)))
         for define in ({"arm": "arm"}, {"arm": "arm == 1"}):
             expected = estimates(fedsem.fit("y ~ arm", rows, define=define))
@@ -126,6 +126,17 @@ def test_a_text_predictor_is_refused_with_a_dummy_to_define(server):
     with site, pytest.raises(fedsem.FedsemError, match="define a dummy such as sex == 'm'") as refusal:
         client_of(server, site)[0].study("Sexes", "y ~ sex")
     assert refusal.value.code == "not-numeric"
+
+
+def test_only_the_studys_own_model_inherits_its_constraints():
+    found = [fit_options({"constraints": "a > 0"}, {}, "y ~ a*x", is_widest).constraints for is_widest in (True, False)]
+    assert found == ["a > 0", None]
+
+
+def test_what_mimic_ties_does_not_reach_a_configural_model():
+    inherited = StudyRequest(title="Mplus", options={"mimic": "Mplus", "group": "sex"}).inherited()
+    found = [fit_options(inherited, own, "f =~ a + b + c", True).group_equal for own in ({}, {"invariance": True})]
+    assert found == [("loadings", "intercepts"), ()]
 
 
 def test_a_smaller_model_inherits_only_the_exemptions_that_it_has():

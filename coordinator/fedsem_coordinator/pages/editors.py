@@ -114,7 +114,9 @@ class FitEditor(JobEditor):
         return Draft(models=models_of(self.study.model), options=self._inherited)
 
     def _settings(self, draft: Draft) -> dict[str, Any]:
-        return {"study": self.study.id, "options": draft.option_values(self._inherited)}
+        # Only the study's own model inherits its constraints, so the form's are sent even if they are unchanged.
+        shown = {"constraints": draft.options.get("constraints")} if "constraints" in self._inherited else {}
+        return {"study": self.study.id, "options": draft.option_values(self._inherited) | shown}
 
 
 class StudyEditor(Editor):

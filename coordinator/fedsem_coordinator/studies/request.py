@@ -10,13 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from fedsem_base.errors import ModelError
 from fedsem_coordinator.jobs.request import Datasets, JobMode, Models, Name, UnreadOptions
 from fedsem_estimation.analysis import Analysis
+from fedsem_estimation.lavaan_options import only_mimicked
 from fedsem_estimation.limits import MAX_VARIABLES
 from fedsem_estimation.options import Options, read_options
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.study import plan_study
 
 _OF_ANY_GROUPING = ("group_equal", "group_partial", "invariance")
-_OF_ONE_MODEL = ("wald",)
+_OF_ONE_MODEL = ("constraints", "wald")
+"""These name labels, so they belong to the model that they were written for."""
 
 
 class StudyRequest(BaseModel):
@@ -40,7 +42,8 @@ class StudyRequest(BaseModel):
 
     def inherited(self) -> dict[str, Any]:
         """Return the options that were given, in their usual spelling. Of several groupings, none is the default."""
-        given = self._read_options().model_dump(exclude_unset=True)
+        # What mimic brings depends on the other options, so each fit works it out again.
+        given = self._read_options().model_dump(exclude_unset=True, exclude=only_mimicked(self.options))
         return given | {"group": None} if len(self._groupings()) > 1 else given
 
     def _groupings(self) -> list[Any]:

@@ -16,7 +16,7 @@ from fedsem_estimation.options import Options
 from fedsem_estimation.ordinal.options import about_ordered, require_supported, with_stated
 from fedsem_estimation.result import StandardErrors
 from fedsem_estimation.syntax.grammar import respelled
-from fedsem_estimation.syntax.statements import Statements, parse
+from fedsem_estimation.syntax.statements import Statements, parse, with_constraints
 
 _FILE_NAME = re.compile(r"[^~=\n]{1,300}\.\w{1,5}")
 _AS_MPLUS = ("ML", "MLR", "GLS", "WLSMV")
@@ -41,6 +41,9 @@ class Specification:
             raise ModelError("bad-model", "A model is text in lavaan's syntax, or a mapping from names to such texts.")
         if _FILE_NAME.fullmatch(text):
             raise ModelError("bad-model", f"{text!r:.80} looks like a file's name. Give the model's text.")
+        if options.constraints:  # A result's model then has them, and its options do not add them again.
+            text = with_constraints(text, options.constraints)
+            options = options.model_copy(update={"constraints": None})
         statements = parse(text)
         if turned := [name for name in products if _is_turned(name, statements)]:
             statements = parse(text := respelled(text, turned))

@@ -120,6 +120,19 @@ def read_hypotheses(text: str, known: Container[str]) -> tuple[ConstraintStateme
     return tuple(found.comparisons)
 
 
+def with_constraints(text: str, constraints: str) -> str:
+    """Add the option of that name to the model's text, once it is clear that it holds no formula."""
+    found = Statements()
+    try:
+        for line in read_lines(constraints):
+            if isinstance(line, BlockHeader) or line.operator not in (*_COMPARISONS, ":="):
+                raise line.position.error("syntax", "only ==, <, > and := belong here. Write formulas in the model.")
+            _add_expression(found, line)
+    except ModelError as error:
+        raise ModelError(error.code, f"Option constraints: {error}") from None
+    return f"{text.rstrip()}\n{constraints}"
+
+
 def _open_section(found: Statements, header: BlockHeader) -> None:
     if header.kind not in ("level", "group"):
         message = f"{header.position}: {header.kind}: blocks are not supported, only level: and group: blocks."

@@ -20,7 +20,11 @@ TABLES <- list(
   wald = function(fit, constraints) lavTestWald(fit, paste(constraints, collapse = ";"))[c("stat", "df")],
   score_tests = function(fit, ...) sort(suppressWarnings(lavTestScore(fit))$uni$X2, decreasing = TRUE),
   residuals = function(fit, ...) sapply(c("normalized", "standardized"), simplify = FALSE, function(type) {
-    lapply(by_group(residuals(fit, type = type), fit), function(its) list(covariance = unclass(its$cov), mean = c(its$mean)))
+    lapply(by_group(residuals(fit, type = type), fit), function(its) {
+      names(its) <- sub("^res[.]", "", names(its))
+      ordinal <- list(threshold = c(its[["th"]]), slope = unclass(its[["slopes"]]))
+      c(list(covariance = unclass(its[["cov"]]), mean = c(its[["mean"]])), Filter(length, ordinal))
+    })
   }),
   reliability = function(fit, ...) lapply(by_group(suppressWarnings(reliability(fit)), fit), function(its) {
     t(its[c("alpha", "omega3", "avevar"), ])

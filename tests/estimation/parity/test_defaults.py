@@ -73,11 +73,26 @@ def test_arguments_that_only_spell_out_a_default_are_accepted():
         ({"se": "robust", "test": "Satorra-Bentler"}, {"se": "robust", "estimator": "MLM"}),
         ({"estimator": "mlr", "test": "yuan.bentler.mplus", "iseed": 3}, {"estimator": "MLR", "seed": 3}),
         ({"ordered": True, "test": "scaled.shifted"}, {"ordered": True}),
+        ({"preset": "lavaan", "model.type": "cfa", "auto.var": False}, {"preset": "cfa", "auto_var": False}),
+        ({"preset": "growth", "model.type": "sem"}, {"preset": "growth"}),
+        ({"se": "robust.mlr", "test": "yuan.bentler.mplus"}, {"se": "robust.huber.white", "estimator": "MLR"}),
         ({"estimator": "DWLS", "se": "robust", "test": "scaled.shifted"}, {"estimator": "WLSMV", "se": "robust"}),
     ],
 )
 def test_spellings_of_one_call(pasted, plain):
     assert read_options(pasted) == Options(**plain)
+
+
+def test_mplus_ties_groups_unless_told_otherwise():
+    options = read_options({"mimic": "Mplus", "group": "g", "group.equal": "", "ordered": "false"})
+    assert (options.group_equal, options.missing) == (("loadings", "intercepts"), "fiml")
+
+
+def test_constraints_become_part_of_the_model():
+    first = fit("q4 ~ a*x + b*w # slopes", survey(), constraints=["-a == b", "c := 2*a"])
+    again = fit(first["model"], survey(), **first["options"])
+    assert first["fit"]["df"] == 1
+    assert again["parameters"] == first["parameters"]
 
 
 def test_rep_gives_a_modifier_to_several_groups():

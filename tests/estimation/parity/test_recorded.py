@@ -100,7 +100,7 @@ def test_residuals(name):
         if (name, kind) == ("level_residuals", "standardized"):
             continue  # The next test has these.
         has_means = fitted(name)["method"]["meanstructure"] and not fitted(name)["options"]["ordered"]
-        for part in ("covariance", "mean")[: 1 + has_means]:
+        for part in groups[0].keys() - (set() if has_means else {"mean"}):
             found = [each["values"] for each in fitted(name)["residuals"] if each["name"] == f"{kind}_{part}"]
             expected = [group[part] for group in groups]
             assert np.ravel(found) == approx(np.ravel(expected), rel=1e-3, abs=2e-3), (kind, part)
@@ -126,9 +126,8 @@ def test_residuals_of_a_wide_model_are_standard_normal():
 def test_reliability(name):
     found = [each[key] for each in fitted(name)["reliability"] for key in ("alpha", "omega", "ave")]
     expected = [value for its in ANSWERS[name]["reliability"] for row in its for value in row]
-    if name == "ordinal_tables":  # The recorded alpha is the latent responses', and fedsem's is the scores'.
-        scores = np.cov([survey()[item] for item in ("o1", "o2", "o3")])
-        assert found[0] == approx(1.5 * (1 - scores.trace() / scores.sum()), abs=0.005)
+    if name == "ordinal_tables":  # semTools takes alpha from the scores themselves, and fedsem from their statistics.
+        assert found[::3] == approx(expected[::3], abs=0.005)
         del found[::3], expected[::3]
     assert found == approx(expected, abs=1e-4)
 
