@@ -7,8 +7,9 @@ import numpy as np
 from msgspec import structs
 
 from fedsem_base.errors import ModelError
-from fedsem_estimation.analysis import Analysis, needs_of
+from fedsem_estimation.analysis import Analysis
 from fedsem_estimation.limits import MAX_GROUPINGS, MAX_VARIABLES, require_at_most
+from fedsem_estimation.model_needs import needs_of
 from fedsem_estimation.options import Options
 from fedsem_estimation.ordinal.needs import for_study
 from fedsem_estimation.statistics.columns import Coded, Column, Offered, Product
