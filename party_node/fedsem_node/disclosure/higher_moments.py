@@ -78,7 +78,7 @@ def few_clusters(proposal: Proposal) -> Iterator[Concern]:
     if not cohort.needs.higher_moments or exposure.cluster is None or cohort.population.unit == "cluster":
         return
     width = len(cohort.variables)
-    order = width * (width + 3) // 2 if proposal.is_study else int(math.sqrt(2 * cohort.needs.higher_moments)) - 1
+    order = _order(proposal) if proposal.is_study else int(math.sqrt(2 * cohort.needs.higher_moments)) - 1
     wanted, cluster = rules.fewest(0 if proposal.is_rationed else order), cohort.by_row(exposure.cluster)
     exposed, counts = [], []
     for rows, sizes in _small_clusters(proposal, cluster):
@@ -133,11 +133,7 @@ def budget_of(proposal: Proposal) -> Budget | None:
             order, width = int(min(counts) * cap), len(cohort.variables)
             most_values = min(counts) * width * (width + 3) / 2
             budget = replace(budget, most_values=most_values, most_at_once=(order + 1) * (order + 4) // 2)
-    own = {name: column for name, column in cohort.columns.items() if name in needs.ordered}
-    counted = {name: _count_levels(proposal, column) for name, column in own.items()}
-    at_peers = max(counted.values(), default=_USUAL_LEVELS)
-    levels = {name: counted.get(name) or len(needs.levels.get(name, ())) or at_peers for name in needs.ordered}
-    return replace(budget, levels=levels)
+    return replace(budget, levels=_levels(proposal))
 
 
 def _about_budget(proposal: Proposal) -> str:
@@ -147,9 +143,23 @@ def _about_budget(proposal: Proposal) -> str:
     return said
 
 
-def _count_levels(proposal: Proposal, column: ScreenedColumn) -> int:
-    values = np.unique(read(proposal.cohort.table, [column], proposal.cohort.all_rows))
-    return min(int(np.count_nonzero(~np.isnan(values))), MAX_LEVELS)
+def _levels(proposal: Proposal) -> dict[str, int]:
+    """Count each ordinal variable's levels, in a sample. A peer's that are not declared are taken to be like ours."""
+    cohort, needs = proposal.cohort, proposal.cohort.needs
+    own = [name for name in needs.ordered if name in cohort.columns]
+    sample = read(
+        cohort.table, map(cohort.columns.__getitem__, own), cohort.all_rows[:: 1 + len(cohort.all_rows) // 4096]
+    )
+    counted = {name: len(np.unique(each[~np.isnan(each)])) for name, each in zip(own, sample.T, strict=True)}
+    at_peers = max(counted.values(), default=_USUAL_LEVELS)
+    found = {name: counted.get(name) or len(needs.levels.get(name, ())) or at_peers for name in needs.ordered}
+    return {name: min(count, MAX_LEVELS) for name, count in found.items()}
+
+
+def _order(proposal: Proposal) -> int:
+    """Count the means, thresholds, variances and covariances, whose scores' products are the higher moments."""
+    width, levels = len(proposal.cohort.variables), _levels(proposal) if proposal.cohort.needs.ordered else {}
+    return width * (width + 3) // 2 + sum(count - 3 for count in levels.values())
 
 
 def _small_clusters(proposal: Proposal, cluster: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -191,13 +201,17 @@ def _second_load(proposal: Proposal) -> float:
 def _whole_load(proposal: Proposal) -> float:
     """Count all the moments up to the fourth, of each stratum of each grouping.
 
-    No polynomial request can tell more. Ordinal statistics count as that many for each set of covariates.
+    No polynomial request can tell more. Ordinal statistics count as that many, or as half their own number if that is
+    more, for each set of covariates.
     """
     loads: dict[str, float] = {}
     for stratum in proposal.sound:
         load = math.comb(stratum.width + 4, 4) / _values([stratum])
         loads[stratum.grouping] = max(load, loads.get(stratum.grouping, 0))
-    return sum(loads.values()) * max(len(proposal.cohort.needs.conditioning), 1)
+    if not (needs := proposal.cohort.needs).ordered:
+        return sum(loads.values())
+    beyond = math.comb(_order(proposal) + 1, 2) / 2 / math.comb(len(proposal.cohort.variables) + 4, 4)
+    return sum(loads.values()) * max(beyond, 1) * max(len(needs.conditioning), 1)
 
 
 def _has_same_sets(proposal: Proposal, release: Released) -> bool:

@@ -13,7 +13,7 @@ from fedsem_estimation.statistics.preparation import Preparation
 from fedsem_estimation.statistics.queries import MomentDerivatives
 from fedsem_node.disclosure.weightings import dominant, enough_people
 from tests.party_node.policy.consortium import Consortium
-from tests.party_node.policy.desk import dataset, normal
+from tests.party_node.policy.desk import dataset, exposure, ignore, job, normal, terms
 from tests.party_node.policy.test_weights_and_draws import causes
 from tests.protocol.harness import needs_of
 
@@ -177,3 +177,12 @@ def test_the_fourth_moments_of_other_functions_of_the_same_columns_are_added_up(
         defined = {name: f"1 / (1 + exp({power} * {name}))" for name in names}
         consortium.study(variables=names, estimator="MLR", define=defined)
         assert causes(consortium) & {"higher moments"} == found
+
+
+@pytest.mark.parametrize(("items", "rows", "is_found"), [(10, 360, True), (10, 370, False), (20, 1830, False)])
+def test_ordinal_statistics_count_as_more_than_the_fourth_moments(desk, items, rows, is_found):
+    names = tuple(f"q{number}" for number in range(items))
+    data = dataset(dict(zip(names, np.random.default_rng(0).integers(1, 6, (items, rows)) * 1.0, strict=True)))
+    asked = job(data, study=terms(), ordered=names, higher_moments=1)
+    desk.review(asked, data).agree(lambda: exposure(data, asked.needs), ignore)
+    assert [each.cause for each in desk.shown] == ["higher moments"] * is_found

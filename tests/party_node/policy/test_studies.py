@@ -5,6 +5,7 @@ import pytest
 
 from fedsem_base.errors import RefusedError
 from fedsem_estimation.statistics.patterns import distinct, pack
+from fedsem_node.disclosure import JobReview
 from fedsem_node.disclosure.merging import merged_patterns
 from tests.party_node.policy.consortium import Consortium
 from tests.party_node.policy.desk import normal, take
@@ -150,6 +151,29 @@ def test_a_linked_peer_cannot_tell_the_exposed_from_the_decoys(tmp_path):
     assert (first[0, 0], first[0, 1]) == (390, pytest.approx(0, abs=1e-9))
     assert consortium.products(["ill", "a"]) == pytest.approx(first)
     assert consortium.products(["ill", "b"])[0, 0] == 390
+
+
+@pytest.mark.parametrize("are_common", [True, False])
+def test_two_lists_of_those_left_out_differ_by_decoys_too(tmp_path, monkeypatch, are_common):
+    """If everyone had the same decoys, a peer would subtract the lists and be left with the exposed people."""
+    if are_common:
+        monkeypatch.setattr("fedsem_node.disclosure.protection.decoys", lambda proposal, rows: np.arange(100, 108))
+    row, lists, screen = np.arange(400), {}, JobReview.screen
+    tables = {
+        "ours": {"id": row, "ill": (row < 2) * 1.0, "rich": (row > 397) * 1.0},
+        "peer": {"id": row, **normal(400)},
+    }
+
+    def look(review, exposure):
+        lists[exposure.variables] = set(row) - set(exposure.rows)
+        return screen(review, exposure)
+
+    monkeypatch.setattr(JobReview, "screen", look)
+    consortium = Consortium(tmp_path, tables, "protect")
+    for names in (["ill", "a"], ["rich", "b"]):
+        consortium.products(names)
+    assert {0, 1} <= (apart := lists["a",] - lists["b",])
+    assert len(apart) == 2 if are_common else len(apart) > 4
 
 
 def test_a_peers_finding_that_it_approves_needs_our_approval_too(tmp_path):
