@@ -133,3 +133,9 @@ def test_one_far_outlier_whose_rounding_does_not_average_out():
     got = Network(apart(columns, ["y", "x1"], ["x2", "x3"])).fit(MODEL, estimator="MLR")
     assert_equal_fits(got, want := pooled_fit(MODEL, table(columns), estimator="MLR"))
     assert got["fit"]["chisq_scaled"] == pytest.approx(want["fit"]["chisq_scaled"], abs=1e-4 + 1e-7 * 20_000)
+
+
+def test_continuous_variables_with_long_tails_beside_an_item():
+    columns, rng = items(5, 3000), np.random.default_rng(5)
+    columns |= {name: np.exp(columns[name] / 2 + rng.normal(size=3000)) for name in ("x2", "x3")}
+    assert_same(table(columns), apart(columns, ["y", "x2"], ["x1", "x3"]), MODEL, ordered=("y", "x1"))

@@ -75,9 +75,8 @@ def multiplied(terms: Iterable[Term]) -> Floats:
 def _whole(factor: Floats | Factor) -> Floats:
     if not isinstance(factor, Factor):
         return np.atleast_3d(factor)
-    is_nothing = factor.picks == NOTHING
-    if not factor.values.shape[1]:
-        return np.zeros((len(factor.values), *is_nothing.shape))
-    picked = factor.values[:, factor.picks].astype(float, copy=False)
-    picked[:, is_nothing] = 0
-    return picked
+    values, picks = factor.values.astype(float, copy=False), factor.picks
+    if np.array_equal(picks.ravel(), np.arange(values.shape[1])):
+        return values.reshape(len(values), *picks.shape)
+    columns = values.T if picks.min(initial=0) > NOTHING else np.vstack([values.T, np.zeros(len(values))])
+    return np.moveaxis(columns[picks], 2, 0)

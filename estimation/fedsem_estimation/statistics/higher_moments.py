@@ -57,8 +57,8 @@ class _AboutPoint(FeatureQuery, frozen=True, kw_only=True):
 
     def _deviations(self, units: Units, chunk: Chunk) -> Floats:
         """A variable's mean is taken off by its own first holder, so that no other has a share of it."""
-        deviations = units.deviations(chunk, np.zeros(units.width))
-        deviations -= share_of_one(units, chunk.constant, np.arange(units.width)) * self.point.mean
+        deviations = share_of_one(units, chunk.constant, np.arange(units.width)) * -self.point.mean
+        deviations[:, units.held] += chunk.values
         return deviations
 
     def _predicted(self, weights: StratumPrecision, deviations: Floats, stratum: Ints) -> Floats | None:
@@ -116,7 +116,7 @@ class ScoreProducts(_AboutPoint, frozen=True, kw_only=True, dict=True, tag="Scor
         linear = np.where(mean.any(axis=1), self._sources(mean), np.append(sources, 0)[picks[0, :, 0]].clip(0))
         own, own_linear = is_own(units, sources), is_own(units, linear)
         vectors, mean = whiten @ vectors[own].T, whiten @ mean[own_linear].T
-        expected = self._expected(weights)[:, own_linear]
+        expected = self._expected(weights).T[own_linear]
         for chunk in units.chunks("all", CHUNK_ROWS):
             deviations = self._deviations(units, chunk)
             u = weights.apply(deviations, chunk.stratum)
@@ -125,8 +125,8 @@ class ScoreProducts(_AboutPoint, frozen=True, kw_only=True, dict=True, tag="Scor
             if (given := self._predicted(weights, deviations, chunk.stratum)) is not None:
                 along, u = given @ vectors, u - given
                 terms.append((Factor(-along, sources, picks[0]), Factor(along, sources, picks[1])))
-            constant = expected[chunk.stratum] * share_of_one(units, chunk.constant, linear[own_linear])
-            yield [*terms, (Factor.in_order(u @ mean - constant, linear),)]
+            constant = expected.take(chunk.stratum, axis=1) * share_of_one(units, chunk.constant, linear[own_linear]).T
+            yield [*terms, (Factor.in_order((mean.T @ u.T - constant).T, linear),)]
 
     def _expected(self, weights: StratumPrecision) -> Floats:
         """Return what is taken from the products in each stratum, in units of `sizes`."""

@@ -30,8 +30,9 @@ from fedsem_protocol.aggregation.summary_scale import SummaryScale
 from fedsem_protocol.crypto.keys import fresh_secret
 from fedsem_protocol.crypto.pseudonyms import Words
 from fedsem_protocol.node.allowance import Allowance
+from fedsem_protocol.node.cluster_counts import count_clusters
 from fedsem_protocol.node.custody import Review
-from fedsem_protocol.node.features import FeatureTerm, Holding, count_clusters
+from fedsem_protocol.node.features import FeatureTerm, Holding
 from fedsem_protocol.node.link_clusters import LinkedClusters
 from fedsem_protocol.node.linked_data import LinkedData
 from fedsem_protocol.node.multipliers import direct_gram, multipliers

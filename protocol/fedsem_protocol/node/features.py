@@ -11,11 +11,8 @@ from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.factors import NOTHING, multiplied
 from fedsem_estimation.statistics.higher_query import add_by_cluster
-from fedsem_estimation.statistics.layout import StratumLayout
 from fedsem_estimation.statistics.queries import Answer
 from fedsem_estimation.statistics.replicates import Replicates
-from fedsem_estimation.statistics.rows.blocks import HeldRows
-from fedsem_estimation.statistics.rows.people import People
 from fedsem_estimation.statistics.units import Units
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.feature_scale import FeatureScale
@@ -41,6 +38,9 @@ class Holding:
     crossed: Sequence[CrossTerm]
     clusters: Ints
     """The numbers of a segment's clusters, in the order that its holders agree on."""
+
+    def place_of(self, node: str) -> int:
+        return list(self.sharers).index(node)
 
 
 class FeatureTerm:
@@ -71,7 +71,7 @@ class FeatureTerm:
     def _by_cluster(self, people: Sequence[Holding], clusters: Sequence[Holding]) -> None:
         """Add up each cluster's columns: whole rows' in floating point, and split rows' as shares."""
         query, scale = self._query, self._scale
-        count = _count(clusters)
+        count = clusters_in(clusters)
         whole = np.zeros((count, query.columns))
         shared = residues.zeros(scale.primes, count * any(part.multiplier for part in clusters), query.columns)
         for part in people:
@@ -94,13 +94,13 @@ class FeatureTerm:
                 shared[:, some] + residues.of_floats(np.ldexp(whole[some], scale.term_bits), scale.primes)
                 for some in (numbers[place] for place in slices(len(numbers)))
             )
-            place = _place(self._node, part)
+            place = part.place_of(self._node)
             columns = (SharedColumns.everyones(residues.reduced(each.mT), len(part.sharers), place) for each in blocks)
             self._add_split(part, columns)
 
     def _shared(self, part: Holding) -> SharedTerms:
         assert part.multiplier
-        return SharedTerms(self._scale, part.multiplier, list(part.sharers.values()), _place(self._node, part))
+        return SharedTerms(self._scale, part.multiplier, list(part.sharers.values()), part.place_of(self._node))
 
     def _features_alone(self, part: Holding) -> Iterator[Floats] | None:
         """Sums and squares of features need no other holder, if each feature has only one."""
@@ -164,41 +164,7 @@ class FeatureTerm:
             self._sums[:] = residues.reduced(self._sums + signed.sum(axis=1, keepdims=True))
 
 
-def count_clusters(node: str, held: HeldRows, layout: StratumLayout, clusters: Sequence[Holding]) -> Residues:
-    """Return a share of each group's number of clusters.
-
-    A shared cluster lacks a group if every holder does, which is a product. So no holder learns where a group is.
-    """
-    present = np.zeros((len(layout.labels), _count(clusters)), int)
-    for block in held.blocks:
-        if isinstance(block.members, People):
-            present[layout.labels.index(block.label), block.members.cluster] = 1
-    counts = residues.zeros(1, len(present))
-    for part in clusters:
-        own = present[:, part.clusters]
-        if part.multiplier:
-            own = (_place(node, part) == 0) - _in_all(node, part, 1 - own)
-            part.multiplier.finish()
-        counts += residues.total(residues.of_integers(own, 1), 2)
-    return residues.reduced(counts)
-
-
-def _in_all(node: str, part: Holding, flags: Ints) -> Ints:
-    """Return a share of the product of all holders' flags, modulo the first prime."""
-    assert part.multiplier
-    count, place, first = len(part.sharers), _place(node, part), np.zeros((1, 1), int)
-    everyones = SharedColumns(residues.of_integers(flags.reshape(1, -1), 1), np.eye(count, dtype=bool), place)
-    product = everyones.take(first[0])
-    for other in range(1, count):
-        product = multiply_out(part.multiplier, product.beside(everyones), first, first + 1 + other)
-    return product.own.reshape(flags.shape)
-
-
-def _place(node: str, part: Holding) -> int:
-    return list(part.sharers).index(node)
-
-
-def _count(clusters: Sequence[Holding]) -> int:
+def clusters_in(clusters: Sequence[Holding]) -> int:
     return 1 + max((int(part.clusters.max(initial=0)) for part in clusters), default=0)
 
 

@@ -5,7 +5,7 @@ holder of the second can compute. Covariates would make it a function of more, s
 """
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +31,11 @@ class _OnPairs(OnMargins, frozen=True, kw_only=True, dict=True):
         """Indicators are integers, so only the function is rounded."""
         return 1 + self._has_pearson
 
+    @property
+    def conditioning(self) -> float:
+        """Lagrange polynomials magnify the rounding of a value that lies far out."""
+        return 2**16 if self._has_pearson else 1
+
     def excess(self, spread: UnivariateMoments) -> float:
         """Scores grow as a correlation nears ±1 and as a level narrows, and with the square of a continuous value."""
         narrowest = np.diff(self.margins.edges)[self.margins.is_ordinal]
@@ -50,34 +55,31 @@ class _OnPairs(OnMargins, frozen=True, kw_only=True, dict=True):
 
     def terms(self, units: Units) -> Iterator[list[Term]]:
         """The basis adds up to 1, so its first member needs no product, and the others multiply steps from that."""
-        variables, alone, steps = self.margins.variables, self._margin_sources, self._depth - 1
-        each = (self.width - len(alone)) // max(len(self.rho), 1)
-        first, second = self.first.repeat(each), variables[self.second].repeat(each)
-        members = np.where(self.margins.is_ordinal, self.margins.thresholds, len(_NODES) - 1)
-        left, right = np.full((2, self.width, steps), NOTHING)
-        left[len(alone) :] = np.where(
-            np.arange(steps) < members[first, None], first[:, None] * steps + np.arange(steps), NOTHING
-        )
-        right[len(alone) :] = np.arange(len(first) * steps).reshape(-1, steps)
-        is_second = is_own(units, variables[self.second])
-        own = [pairs[is_second[pairs]] for pairs in self._kinds if is_second[pairs].any()]
+        variables, steps, each = self.margins.variables, self._depth - 1, self._features_of_pair
+        second, is_second = variables[self.second].repeat(each), is_own(units, variables[self.second])
+        own, (left, right) = [pairs[is_second[pairs]] for pairs in self._kinds], self._picks
         for rows in self._chunks(units):
             count, basis = len(rows.values), rows.columns(self._basis, variables)
-            at_levels = np.concatenate(
-                [np.zeros((count, 0, each, self._depth)), *map(partial(self._at_levels, rows), own)], axis=1
+            found = np.concatenate([self._at_levels(rows, pairs) for pairs in own or [np.zeros(0, int)]], axis=1)
+            product = (
+                Factor(basis if self._has_pearson else basis.astype(int), variables.repeat(steps), left),
+                Factor((found[..., 1:] - found[..., :1]).reshape(count, -1), second.repeat(steps), right),
             )
-            yield [
-                (
-                    Factor(basis if self._has_pearson else basis.astype(int), variables.repeat(steps), left),
-                    Factor((at_levels[..., 1:] - at_levels[..., :1]).reshape(count, -1), second.repeat(steps), right),
-                ),
-                (
-                    Factor.in_order(
-                        np.hstack([self._of_margins(rows), at_levels[..., 0].reshape(count, -1)]),
-                        np.append(alone, second),
-                    ),
-                ),
-            ]
+            alone = np.hstack([self._of_margins(rows), found[..., 0].reshape(count, -1)])
+            yield [product, (Factor.in_order(alone, np.append(self._margin_sources, second)),)]
+
+    @property
+    def _features_of_pair(self) -> int:
+        return (self.width - len(self._margin_sources)) // max(len(self.rho), 1)
+
+    @property
+    def _picks(self) -> Ints:
+        """For each feature, the members of its first variable's basis, and the steps that they multiply."""
+        first, step = self.first.repeat(self._features_of_pair)[:, None], np.arange(self._depth - 1)
+        members = np.where(self.margins.is_ordinal, self.margins.thresholds, len(_NODES) - 1)
+        left = np.where(step < members[first], first * len(step) + step, NOTHING)
+        picks = np.stack([left, np.arange(left.size).reshape(left.shape)])
+        return np.pad(picks, ((0, 0), (len(self._margin_sources), 0), (0, 0)), constant_values=NOTHING)
 
     @property
     def _margin_sources(self) -> Ints:
@@ -120,6 +122,8 @@ class _OnPairs(OnMargins, frozen=True, kw_only=True, dict=True):
 
     def _at_levels(self, rows: RowValues, pairs: Ints) -> Floats:
         """Return a share of rows by pairs by features by the levels that the pair's first variable might have."""
+        if not len(pairs):
+            return np.zeros((len(rows.values), 0, self._features_of_pair, self._depth))
         first, steps = self.first[pairs], np.arange(self._depth)[:, None, None]
         nodes = _NODES[steps.clip(max=len(_NODES) - 1)] * ~self.margins.is_ordinal[first]
         supposed = Answers(first, np.minimum(steps, self.margins.thresholds[first]), nodes)
