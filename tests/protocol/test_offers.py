@@ -8,7 +8,7 @@ from fedsem_estimation.options import Options
 from fedsem_protocol.wire.offers import Candidate, choose_members, declared_levels
 from fedsem_protocol.wire.transport import ANYONE, CatalogColumn, CatalogEntry
 
-X, Y, Z = (CatalogColumn(name, "number") for name in "xyz")
+X, Y, Z, BIG_X, BIG_Y = (CatalogColumn(name, "number") for name in "xyzXY")
 SEX = CatalogColumn("sex", "category", levels=("0", "1"))
 
 
@@ -30,6 +30,8 @@ def needs(model="y ~ x", **options):
         ([site("a", X, Y, Z)], needs(group="z"), "not-a-category", "a/data"),
         ([site("a", X, Y)], needs(group="@site"), "no-consent-trusted", "a/data.*Group by a column"),
         ([site("a", X, CatalogColumn("y", "text"))], needs(), "not-numeric", "a/data"),
+        ([site("a", X, Y), site("b", BIG_X, Y)], needs(), "names-disagree", "a/data has x, but b/data has X"),
+        ([site("a", X, Y), site("b", BIG_X, BIG_Y)], needs(), "names-disagree", "b/data has [XY]"),
         ([site("a", X, Y)], needs("y ~ id"), "unknown-variable", "a/data"),
         ([site("a", X, Y)], needs(where="x > 0 & sexx == 1"), "unknown-variable", "column 9"),
         ([site("a", X), site("b", Y)], needs(where="x > y"), "filter-across-nodes", "a and b"),
@@ -51,6 +53,11 @@ def test_it_is_refused_before_any_node_hears_of_it(sites, asked, code, named):
 def test_a_node_that_has_only_the_filters_column_takes_part():
     sites = [site("a", X, Y), site("b", Z), site("c", SEX)]
     assert [member.node for member in choose_members(needs(where="z > 0"), "ring", sites)] == ["a", "b"]
+
+
+@pytest.mark.parametrize("first", [[X], [X, BIG_X, Y]])
+def test_names_that_differ_in_case_may_be_different_variables(first):
+    assert len(choose_members(needs(), "ring", [site("a", *first), site("b", BIG_X, Y)])) == 2
 
 
 def test_a_site_may_lack_a_level():

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from fedsem_base.errors import DataError, FedsemError, RefusedError, UnsupportedError
@@ -43,6 +44,7 @@ def choose_members(needs: DataNeeds, mode: Mode, candidates: Sequence[Candidate]
     offers = {each.path: offer_of(each.entry, needs) for each in candidates}
     _require_known(needs, candidates, offers)
     for_variables = {name for expression in needs.expressions.values() for name in expression.names}
+    _require_names_alike(needs, for_variables, candidates, offers)
     paths = {path for path, offer in offers.items() if for_variables.intersection(offer.columns)}
     for column in needs.inputs:
         if column not in for_variables and not all(column in offers[path].columns for path in paths):
@@ -112,6 +114,24 @@ def _require_keys_alike(chosen: Sequence[Candidate]) -> None:
         if each.entry.namespace in exact and not each.entry.exact_keys:
             message = f"{exact[each.entry.namespace]} links by exact keys, but {each.path} does not."
             raise DataError("keys-disagree", f"{message} Their custodians must set `exact_keys` alike.")
+
+
+def _require_names_alike(
+    needs: DataNeeds, for_variables: set[str], candidates: Sequence[Candidate], offers: Mapping[str, Offer]
+) -> None:
+    """A site with `Age` for another's `age` would lose its rows. Across a vertical split, those may be two variables."""
+    entries = {each.path: each.entry for each in candidates}
+    for each in candidates:
+        own = set(offers[each.path].columns)
+        unused = {name.casefold(): name for name in _columns(each.entry) if name not in own}
+        alike = [name for name in needs.inputs if name not in own and name.casefold() in unused]
+        for name, (path, offer) in product(alike, offers.items()):
+            theirs = set(offer.columns)
+            is_stacked = own & theirs & for_variables or own.union(alike) == theirs
+            if name in theirs and is_stacked and unused[name.casefold()] not in _columns(entries[path]):
+                message = f"{path} has {name}, but {each.path} has {unused[name.casefold()]}."
+                advice = "Upper and lower case differ: give the variable the same name at both, or leave one out."
+                raise DataError("names-disagree", f"{message} {advice}", name)
 
 
 def _require_known(needs: DataNeeds, candidates: Sequence[Candidate], offers: Mapping[str, Offer]) -> None:
