@@ -11,7 +11,7 @@ from fedsem_sources.lookalikes import lookalikes
 from fedsem_sources.pooled import MissingCodes, PooledTable, read_numbers, read_pooled, read_table, write_frame
 from fedsem_sources.previews import preview
 from fedsem_sources.profiles import SourceProfile, VariableProfile, profile
-from fedsem_sources.reader import plain_name, told_apart_by_case
+from fedsem_sources.reader import folded_name, plain_name, told_apart_by_spelling
 from fedsem_sources.redcap import first_event
 from fedsem_sources.snapshot import Snapshot, load
 
@@ -29,6 +29,7 @@ __all__ = [
     "VariableProfile",
     "await_stillness",
     "first_event",
+    "folded_name",
     "load",
     "lookalikes",
     "plain_name",
@@ -38,6 +39,6 @@ __all__ = [
     "read_pooled",
     "read_table",
     "stamp",
-    "told_apart_by_case",
+    "told_apart_by_spelling",
     "write_frame",
 ]

@@ -7,7 +7,7 @@ import polars as pl
 
 from fedsem_estimation.arrays import Bools, Floats
 from fedsem_sources.declarations import Code
-from fedsem_sources.notation import BLANKS, NOT_AVAILABLE, TRUTH, Notation, read_formatted, read_plain
+from fedsem_sources.notation import BLANKS, NO_NUMBER, NOT_AVAILABLE, TRUTH, Notation, read_formatted, read_plain
 
 UNCALCULATED = "#UNCALCULATED!"
 NO_ORDER = (
@@ -18,6 +18,17 @@ _LAST_DAY = 3_000_000
 _UNDECODED = "\ufffd"
 _SPREADSHEET_ERROR = r"^#(N/A|NAME\?|[A-Z/0]+!)$"
 _TWO_LETTER_CODE = r"^[A-Z]{2}$"
+_REMEDY = "Correct it, or declare it as a `missing` code."
+_SIGN_FIRST = "Write a plain number, with any minus before it."
+_ERROR_VALUE = f"is a spreadsheet's error value. {_REMEDY}"
+_LIKE_NUMBERS = {
+    _SPREADSHEET_ERROR: _ERROR_VALUE,
+    r"^\(.*\d.*\)$": f"is in brackets, which may mean negative or uncertain. {_SIGN_FIRST}",
+    r"^\d+[-−]$": f"ends in a dash, which may mean negative, a range or a mark. {_SIGN_FIRST}",
+    r"^[-–—]+$": "is a dash, which may mean zero or missing. Write 0, or declare it as a `missing` code.",
+    r"^\D+\d[\d.,]*$|^[+-]?\d[\d.,]*[^\d.,]+$": f"has words or signs beside its number. {_REMEDY}",
+}
+"""Why a cell of each form is not read as a number."""
 
 
 class CellError(Exception):
@@ -56,8 +67,7 @@ def labels(cells: pl.Series, missing: Sequence[Code], notation: Notation) -> pl.
         text = text.set(coded | text.is_in(_text_codes(missing)), None)
     if notation.untyped and cells.dtype == pl.String:
         _refuse_uncalculated(text)
-        fault = "is a spreadsheet's error value. Correct it, or declare it as a `missing` code."
-        refuse(text.str.contains(_SPREADSHEET_ERROR), "error-value", fault)
+        refuse(text.str.contains(_SPREADSHEET_ERROR), "error-value", _ERROR_VALUE)
         if NOT_AVAILABLE not in missing and text.str.contains(_TWO_LETTER_CODE).mean() == 1:
             fault = "may be missing, or a two-letter code like the others. Declare it as a `missing` code or rename it."
             refuse(cells.str.strip_chars() == NOT_AVAILABLE, "ambiguous-label", fault)
@@ -103,19 +113,23 @@ def _parse(text: pl.Series, missing: Sequence[Code], notation: Notation, is_stri
         if parsed.null_count() == text.null_count():
             return parsed
     text = text.str.strip_chars()
-    text = text.set(text.is_in([*BLANKS, NOT_AVAILABLE, *_text_codes(missing)]), None)
+    text = text.set(text.is_in([*BLANKS, *_text_codes(missing)]), None)
     parsed = read_plain(text, notation)
     if len(rest := (parsed.is_null() & text.is_not_null()).arg_true()):
-        parsed = parsed.scatter(rest, read_formatted(text.gather(rest), notation))
+        odd = text.gather(rest)
+        parsed = parsed.scatter(rest, read_formatted(odd, notation))
+        text = text.scatter(rest, odd.set(odd.str.contains(NO_NUMBER), None))
     unread = parsed.is_null() & text.is_not_null()
     if not (is_strict and unread.any()):
         return parsed
     _refuse_uncalculated(text)
-    if text.filter(unread).str.contains(r"^[+-]?[\d.,]*\d[.,]\d+$")[0]:
+    first = text.filter(unread).head(1)
+    if first.str.contains(r"^[+-]?[\d.,]*\d[.,]\d+-?$")[0]:
         fault = 'has a point or comma that may mark decimals or thousands. Set `decimal` to "." or ",", or correct it.'
         refuse(unread, "ambiguous-number", fault)
     is_words = not text.str.contains(r"^\W*\d|\d[.,]\d").any() and text.drop_nulls().n_unique() > 1
-    fault = NO_ORDER if is_words else "is not a number. Correct it, or declare it as a `missing` code."
+    reasons = (reason for form, reason in _LIKE_NUMBERS.items() if first.str.contains(form)[0])
+    fault = NO_ORDER if is_words else next(reasons, f"is not a number. {_REMEDY}")
     raise CellError("not-a-number", unread.arg_true()[0], fault)
 
 

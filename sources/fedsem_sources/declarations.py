@@ -96,8 +96,8 @@ class ColumnDeclaration:
     range: tuple[float, float] | None = None
     has_all_codes: bool = False
     """Whether `missing` is known to be complete."""
-    exact_case: bool = False
-    """Whether a column that has its name in another case is known to be a different one."""
+    exact_name: bool = False
+    """Whether a column that has its name in another spelling is known to be a different one."""
 
     @property
     def is_settled(self) -> bool:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from itertools import takewhile, zip_longest
 
 from fedsem_sources.codes import MISSING_WORDS
-from fedsem_sources.notation import BLANKS, NOT_AVAILABLE
+from fedsem_sources.notation import BLANKS, NO_NUMBER
 
 SEARCHED_ROWS = 100
 _MOST_DESCRIPTIONS = 3
 _NUMBER = re.compile(r"[\d\s.,+−-]*([eE][+-]?\d+)?")
+_DASHES = re.compile(r"[\s–—-]*")
 _QUALTRICS = '{"ImportId"'
 
 Row = Sequence[str]
@@ -46,11 +47,12 @@ def heading(above: Row, names: Row, below: Sequence[Row], skip_rows: int | None)
     if count_names(above) > 1 and len(above) == len(names):
         names = [name if name.strip() or upper in names else upper for upper, name in zip(above, names, strict=True)]
     size = _count_descriptions(below) if skip_rows is None else skip_rows
-    return Heading(names, below[0] if size and skip_rows is None else (), size)
+    labels = below[0] if size and skip_rows is None else ()
+    return Heading(names, ["" if _DASHES.fullmatch(label) else label for label in labels], size)
 
 
 def _count_descriptions(rows: Sequence[Row]) -> int:
-    """Qualtrics' questions and import codes, or a row of units: only words, where the rows below have numbers."""
+    """Qualtrics' questions and import codes, or a row of units: words or dashes, over columns of numbers."""
     for count, row in enumerate(rows[:2], 1):
         if any(cell.startswith(_QUALTRICS) for cell in row):
             return count
@@ -64,7 +66,8 @@ def _count_descriptions(rows: Sequence[Row]) -> int:
         over_numbers = [cell.strip() for cell, is_numeric in zip(row, numeric, strict=False) if is_numeric]
         words = count_names([cell for cell in over_numbers if not cell[:1].isdigit()])
         is_only_there = sum(bool(cell.strip()) for cell in row) == sum(map(bool, over_numbers)) > 1
-        return words > 1 or (words == 1 and is_only_there)
+        is_dashes = all(_DASHES.fullmatch(cell) for cell in row) and sum(map(bool, over_numbers)) > 1
+        return words > 1 or (words == 1 and is_only_there) or is_dashes
 
     return len(list(takewhile(describes, top)))
 
@@ -75,6 +78,6 @@ def _is_number(cell: str) -> bool:
 
 def _is_word(cell: str) -> bool:
     cell = cell.strip()
-    if cell in BLANKS or cell == NOT_AVAILABLE or MISSING_WORDS.fullmatch(cell):
+    if cell in BLANKS or re.match(NO_NUMBER, cell) or MISSING_WORDS.fullmatch(cell):
         return False
     return cell[:1].isalpha() or not _NUMBER.fullmatch(cell)

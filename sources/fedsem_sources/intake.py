@@ -15,7 +15,7 @@ from fedsem_sources import cells, keys
 from fedsem_sources.conversion import Conversion
 from fedsem_sources.declarations import ColumnDeclaration
 from fedsem_sources.matrix import MatrixWriter
-from fedsem_sources.reader import Batch, Reader, told_apart_by_case
+from fedsem_sources.reader import Batch, Reader, told_apart_by_spelling
 from fedsem_sources.selection import people
 from fedsem_sources.totals import refuse_summaries
 
@@ -39,7 +39,7 @@ class Intake:
         """Set only if they differ from `keys`."""
         self._reader = reader
         self._is_frugal = spool is not None
-        self._exact = told_apart_by_case([*(column.local for column in columns), *filter(None, [key])])
+        self._exact = told_apart_by_spelling([*(column.local for column in columns), *filter(None, [key])])
         self._numeric = self._find((column for column in columns if column.type != "text"), self.not_numbers)
         self._labelled = self._find((column for column in columns if column.type != "number"), self.not_labels)
         self._keyed = self._find([ColumnDeclaration(key, key, "text")] if key is not None else [], self.not_keys)
@@ -67,7 +67,7 @@ class Intake:
         found = {}
         for column in columns:
             try:
-                position = self._reader.position(column.local, column.exact_case or column.local in self._exact)
+                position = self._reader.position(column.local, column.exact_name or column.local in self._exact)
             except DataError as error:
                 problems[column.name] = DataError(error.code, error.message, column.name)
             else:

@@ -8,6 +8,8 @@ import polars as pl
 NOT_AVAILABLE = "NA"
 BLANKS = ("", ".", "NaN", "nan", "NULL", "#NULL!", "\\N")
 """How SAS, Stata, SPSS, pandas and databases write an empty cell."""
+NO_NUMBER = r"(?i)^(#?n/a|n\.? ?a\.?|<na>|nan|null|missing|not available)$"
+"""Among numbers these can only be blanks. A dash or `none` may be a zero, and `don't know` may have a score."""
 TRUTH = {"true": "TRUE", "True": "TRUE", "false": "FALSE", "False": "FALSE"}
 _THOUSANDS_OR_DECIMAL = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -49,9 +51,11 @@ def read_plain(text: pl.Series, notation: Notation) -> pl.Series:
 
 
 def read_formatted(text: pl.Series, notation: Notation) -> pl.Series:
-    """Truth values, full-width digits, typographic minus signs and grouped thousands. Null for anything else."""
+    """Truth values, full-width digits, typographic or trailing minus signs and grouped thousands, or else null."""
     text = text.str.normalize("NFKC").set(text.str.contains(r"[\p{No}]"), None)
     text = text.replace(TRUTH).replace({"TRUE": "1", "FALSE": "0"}).str.replace("−", "-", literal=True)
+    # A whole number is left alone, as `65-` may be a range and `2-` a school mark.
+    text = text.str.replace(r"^(\d[\d.,]*[.,]\d+)-$", "-${1}")
     parsed = read_plain(text, notation)
     for decimal, thousands in (".,", ",."):
         if notation.declared and decimal != notation.decimal:

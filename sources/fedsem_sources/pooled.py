@@ -22,7 +22,7 @@ from fedsem_sources.frames import FrameReader
 from fedsem_sources.guessing import evident_codes, undeclared_code, with_guesses
 from fedsem_sources.intake import Intake
 from fedsem_sources.lookalikes import lookalikes
-from fedsem_sources.reader import Reader, plain_name, told_apart_by_case
+from fedsem_sources.reader import Reader, folded_name, plain_name, told_apart_by_spelling
 from fedsem_sources.redcap import find_records
 
 MissingCodes = Sequence[Code] | Mapping[str, Sequence[Code]]
@@ -121,7 +121,7 @@ def _pooled(reader: Reader, columns: Sequence[ColumnDeclaration], missing: Missi
     inexact = [name for name in used if plain_name(name) not in reader.names]
     for name in missing if isinstance(missing, Mapping) else ():
         # A misspelt column's codes would count as values.
-        if name not in used and (name not in reader.names or name.casefold() in map(str.casefold, inexact)):
+        if name not in used and (name not in reader.names or folded_name(name) in map(folded_name, inexact)):
             message = f"missing_codes names {name!r:.80}, which is no column of the data as the model spells them."
             raise DataError("unknown-variable", message)
     _check_names(reader, used)
@@ -134,14 +134,14 @@ def _pooled(reader: Reader, columns: Sequence[ColumnDeclaration], missing: Missi
                 raise undeclared_code(column)
     ordinal = {name: levels for name in table.names if (levels := reader.ordinal.get(reader.position(name)))}
     warnings = [_warning(name, each) for name, found in suspects.items() for each in found]
-    return PooledTable(table, ordinal, [*_about_case(reader, columns), *_about_labels(table), *warnings], reader.names)
+    return PooledTable(table, ordinal, [*_about_names(reader, columns), *_about_labels(table), *warnings], reader.names)
 
 
-def _about_case(reader: Reader, columns: Sequence[ColumnDeclaration]) -> list[tuple[str, str]]:
+def _about_names(reader: Reader, columns: Sequence[ColumnDeclaration]) -> list[tuple[str, str]]:
     """The name may be a slip for a factor's, so the guess is shown."""
     found = {column.name: reader.names[reader.position(column.local)] for column in columns}
     guesses = [f"{name} from {header}" for name, header in found.items() if plain_name(name) != header]
-    return [("column-case", f"Read from a column named in another case: {', '.join(guesses)}.")] if guesses else []
+    return [("column-spelling", f"Read from a column spelled otherwise: {', '.join(guesses)}.")] if guesses else []
 
 
 def _about_labels(table: DataTable) -> Iterator[tuple[str, str]]:
@@ -177,7 +177,7 @@ def _take(reader: Reader, columns: Sequence[ColumnDeclaration]) -> DataTable:
 
 def _check_names(reader: Reader, wanted: Sequence[str]) -> None:
     """Only here are other names suggested: at a node, a file without a header would put cells into the message."""
-    exact = told_apart_by_case(wanted)
+    exact = told_apart_by_spelling(wanted)
     absent = [name for name in wanted if not reader.matches(name, name in exact)]
     if not absent:
         return

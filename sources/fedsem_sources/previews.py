@@ -38,7 +38,9 @@ def _suggest(column: pl.Series, notation: Notation) -> ColumnType:
         values = cells.numbers(column, (), notation)
     except cells.CellError:
         return _suggest_despite_faults(column)
-    return "number" if (values > np.floor(values)).any() else "category"
+    # As a category's label, `n/a` would be a level of its own.
+    has_words = (np.isnan(values) & ~cells.blank(column, notation)).any() if column.dtype == pl.String else False
+    return "number" if has_words or (values > np.floor(values)).any() else "category"
 
 
 def _suggest_despite_faults(column: pl.Series) -> ColumnType:

@@ -16,14 +16,14 @@ from fedsem_sources.codes import FEW_VALUES, MISSING_WORDS, Suspect, Tally
 from fedsem_sources.conversion import Conversion
 from fedsem_sources.declarations import ColumnDeclaration, Frame, Source
 from fedsem_sources.formats import read
-from fedsem_sources.notation import NOT_AVAILABLE, Notation
+from fedsem_sources.notation import NO_NUMBER, NOT_AVAILABLE, Notation
 from fedsem_sources.reader import Reader
 from fedsem_sources.selection import people
 
 _MOST_LEVELS = 2 * FEW_VALUES
 _MOST_SHAPES = 5
-_WORD_CODES = f"^((?i:{MISSING_WORDS.pattern})|UNK|NI|NASK|ASKU|NAVU?|MSK|INV|NP)$"
-"""The last ones are REDCap's reasons why a value is missing."""
+_WORD_CODES = f"^((?i:{MISSING_WORDS.pattern})|UNK|NI|NASK|ASKU|NAVU?|MSK|INV|NP)$|{NO_NUMBER}"
+"""Those in capitals are REDCap's reasons why a value is missing."""
 _CODE_AMONG_WORDS = re.compile(r"-9{2,}")
 
 
@@ -114,6 +114,8 @@ class _Counter:
         self._tally.add(values)
         is_number = ~np.isnan(values)
         words = self._conversion.recoded_labels(cells.plain(held).filter(~is_number)).drop_nulls()
+        if self._column.type == "number":
+            words = words.filter(~words.str.contains(NO_NUMBER))
         self._filled += int(is_number.sum())
         self._words.update(_counts(words.filter(words.str.contains(_WORD_CODES))))
         if self._column.type == "number":

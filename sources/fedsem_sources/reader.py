@@ -66,23 +66,23 @@ class Reader(ABC):
     def has(self, column: str) -> bool:
         return len(self.matches(column)) == 1
 
-    def matches(self, column: str, exact_case: bool = False) -> list[int]:
-        """The columns of this name or, if there is none, the only one that has it in another case."""
+    def matches(self, column: str, exact_name: bool = False) -> list[int]:
+        """The columns of this name or, if there is none, the only one that has it in another spelling."""
         if not (name := plain_name(column)):
             return []
-        if name in self.names or exact_case:
+        if name in self.names or exact_name:
             return [position for position, other in enumerate(self.names) if other == name]
-        alike = [position for position, other in enumerate(self.names) if other.casefold() == name.casefold()]
+        alike = [position for position, other in enumerate(self.names) if folded_name(other) == folded_name(name)]
         return alike if len(alike) == 1 else []
 
-    def position(self, column: str, exact_case: bool = False) -> int:
-        name, found = plain_name(column), self.matches(column, exact_case)
+    def position(self, column: str, exact_name: bool = False) -> int:
+        name, found = plain_name(column), self.matches(column, exact_name)
         if len(found) == 1:
             return found[0]
         if found:
             raise DataError("duplicate-column", f"{len(found)} columns are named {name}. Rename all but one.", column)
-        alike = [other for other in self.names if other and other.casefold() == name.casefold()]
-        advice = f" It has {' and '.join(alike)}: upper and lower case differ." if alike else self.advice
+        alike = [other for other in self.names if other and folded_name(other) == folded_name(name)]
+        advice = f" It has {' and '.join(alike)}, spelled otherwise." if alike else self.advice
         raise DataError("unknown-variable", f"The data has no column {name}.{advice}", column)
 
     def fault(self, column: ColumnDeclaration, error: CellError, places: Ints) -> DataError:
@@ -102,10 +102,15 @@ def plain_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-def told_apart_by_case(names: Iterable[str]) -> set[str]:
-    """Those of the names that differ from another only by case. Each must be found just as it is written."""
-    folded = {name: plain_name(name).casefold() for name in names}
-    spellings = Counter(name.casefold() for name in set(map(plain_name, folded)))
+def folded_name(name: str) -> str:
+    """What the spellings of one name have in common, such as `Score One` and `score_one`."""
+    return "_".join(plain_name(name).casefold().split())
+
+
+def told_apart_by_spelling(names: Iterable[str]) -> set[str]:
+    """Those of the names that have another's folded name. Each must be found just as it is written."""
+    folded = {name: folded_name(name) for name in names}
+    spellings = Counter(map(folded_name, set(map(plain_name, folded))))
     return {name for name, fold in folded.items() if spellings[fold] > 1}
 
 

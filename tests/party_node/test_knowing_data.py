@@ -23,7 +23,7 @@ SURVEY = pl.DataFrame(
         "mood": [*[1, 2, 3, 4, 5] * 12, -99],
         "sex": [*["f", "m"] * 30, None],
         "ward": [*["north", "south"] * 30, "locked"],
-        "height": [*(f"1,{row + 31}" for row in range(60)), "n/a"],
+        "height": [*(f"1,{row + 31}" for row in range(60)), "refused"],
     }
 )
 
@@ -51,8 +51,14 @@ def test_a_draft_states_what_was_found(drafted):
     source, variables = dataset.source, dataset.variables
     assert (source.separator, source.header_row, source.decimal, source.encoding) == (";", 2, ",", "utf-8")
     assert (variables["mood"].missing, variables["mood"].levels) == ((-99,), (1, 2, 3, 4, 5))
-    assert (variables["sex"].levels, variables["height"].missing) == (("f", "m"), ("n/a",))
+    assert (variables["sex"].levels, variables["height"].missing) == (("f", "m"), ("refused",))
     assert "No problems." in drafted.do("check")
+
+
+def test_n_a_among_numbers_is_a_blank_that_needs_no_declaration(site):
+    site.init(pl.DataFrame({"id": [7, 8, 9], "x": ["1", "N/A", "2"]}), variables={"x": {}})
+    (x,) = check(site.home).profiles["data"].source.variables
+    assert (x.blanks, x.unreadable, x.suspects) == (1, 0, [])
 
 
 def test_a_draft_copies_no_value_that_few_people_have(drafted):
@@ -163,7 +169,7 @@ def test_a_header_may_change_its_case_but_no_other_column_is_offered_in_its_plac
     site.configure(source={"path": str(site.file), "settle_seconds": 0})
     assert provide(site, "x").table.values.tolist() == [[1], [2]]
     assert "Columns that are gone: y\n" in site.attempt("check")[1]
-    with pytest.raises(DataError, match="upper and lower case differ"):
+    with pytest.raises(DataError, match="It has Y, spelled otherwise"):
         provide(site, "y")
     site.configure(key={"column": "ID", "namespace": "n"}, variables={"id": {}})
     with pytest.raises(DataError, match="no column ID"):

@@ -33,6 +33,8 @@ SAVED_AS = {
     "unnamed index": ",id,größe,x,g\n0,007,1.75,1234.5,Zürich\n1,008,,-2,Genève\n2,010,1.5,3,\n",
     "R": '"id","größe","x","g"\n"1","007",1.75,1234.5,"Zürich"\n"2","008",NA,-2,"Genève"\n"3","010",1.5,3,NA\n',
     "thousands": CLEAN.replace("1234.5", '"1,234.5"').replace("-2", "−2"),
+    "trailing minus": SEMICOLONS.replace("-2", "2,0-"),
+    "dashes for units": CLEAN.replace("\n", "\n,-,-,\n", 1),
     "thousands points": SEMICOLONS.replace("1234", "1.234"),
     "thousands spaces": SEMICOLONS.replace("1234", "1\u00a0234"),
     "decomposed accents": CLEAN.replace("ü", "u\u0308").replace("ö", "o\u0308"),
@@ -51,7 +53,14 @@ def test_gives_the_clean_result(tmp_path, form):
 @pytest.mark.parametrize(
     ("content", "code", "words"),
     [
-        ("x,y\n1,2\n\nn/a,3\n", "not-a-number", "Column x: the cell in line 4"),
+        ("x,y\n1,2\n\nnone,3\n", "not-a-number", "Column x: the cell in line 4"),
+        ("x,y\n1,2\n(0.44),3\n", "not-a-number", "negative or uncertain"),
+        ("x,y\n1,2\n65-,3\n", "not-a-number", "ends in a dash"),
+        ("x,y\n-,3\n1,2\n", "not-a-number", "zero or missing"),
+        ("id,x,y\nann,-,-\nbo,1,2\n", "not-a-number", "zero or missing"),
+        ("x,y\n1,2\n#DIV/0!,3\n", "not-a-number", "error value"),
+        ("x,y\n1,2\nabout 3,3\n", "not-a-number", "beside its number"),
+        ("x;y\n1.234-;3\n", "ambiguous-number", "`decimal`"),
         ("x,y\n12kg,3\n", "not-a-number", "`missing`"),
         ("x,y\n1e999,3\n", "infinite-value", "line 2"),
         ("x;y\n1.234;3\n", "ambiguous-number", "`decimal`"),
@@ -138,8 +147,15 @@ def test_undecodable_text_spoils_only_its_column(tmp_path):
         read_labels(source)
 
 
+@pytest.mark.parametrize("word", ["n/a", "N/A", "#N/A", "n.a.", "na", "<NA>", "null", "Missing"])
+def test_a_word_for_no_number_is_a_blank_among_numbers(tmp_path, word):
+    source = text_source(tmp_path, f"x,y\n{word},{word}\n1,2\n{word},3\n")
+    assert read_numbers(source) == [None, 1, None]
+    assert preview(source)[0].type == "number"
+
+
 def test_a_stray_word_does_not_make_a_column_text(tmp_path):
-    source = text_source(tmp_path, "x,g\n1.5,a\nn/a,b\n3,c\n")
+    source = text_source(tmp_path, "x,g\n1.5,a\nlost,b\n3,c\n")
     assert [column.type for column in preview(source)] == ["number", "text"]
 
 

@@ -34,7 +34,13 @@ def test_a_header_in_another_case_is_read_and_named():
     frame = pl.DataFrame({"AGE": [1.0, -9.0], "Sex": ["f", "m"], "y": [3.0, 4.0], "Y": [5.0, 6.0]})
     found = read_pooled(frame, ["age", "Y"], ["sex"], {"age": [-9]})
     np.testing.assert_array_equal([column(found.table, name) for name in ("age", "Y")], [[1, np.nan], [5, 6]])
-    assert found.warnings == [("column-case", "Read from a column named in another case: age from AGE, sex from Sex.")]
+    assert found.warnings == [("column-spelling", "Read from a column spelled otherwise: age from AGE, sex from Sex.")]
+
+
+def test_spaces_in_a_header_stand_for_underscores_unless_the_name_is_there():
+    frame = pl.DataFrame({"Score One": [1.0], "a b": [2.0], "a_b": [3.0]})
+    table = read_table(frame, ["score_one", "a_b"])
+    assert [column(table, name)[0] for name in ("score_one", "a_b")] == [1, 3]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +72,7 @@ def test_suggests_near_names():
     [
         (pd.DataFrame({"x": [1, np.inf]}), "infinite-value"),
         (pl.DataFrame({"x": [np.inf, -np.inf]}), "infinite-value"),
-        (pd.DataFrame({"x": [1, "n/a"]}), "not-a-number"),
+        (pd.DataFrame({"x": [1, "some"]}), "not-a-number"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), "duplicate-column"),
         ({"x": [1]}, "unknown-format"),
         (FRAME.lazy(), "unknown-format"),

@@ -110,10 +110,10 @@ class VariableConfig(_Section):
     range: tuple[float, float] | None = None
     recode: dict[str, str | float] = {}
 
-    def declared(self, name: str, exact_case: bool = False) -> sources.ColumnDeclaration:
+    def declared(self, name: str, exact_name: bool = False) -> sources.ColumnDeclaration:
         recode = tuple(self.recode.items())
         return sources.ColumnDeclaration(
-            self.column or name, name, self.type, self.missing, recode, self.levels, self.range, exact_case=exact_case
+            self.column or name, name, self.type, self.missing, recode, self.levels, self.range, exact_name=exact_name
         )
 
     @model_validator(mode="after")
@@ -147,9 +147,9 @@ class DatasetConfig(_Section):
 
     @property
     def columns(self) -> tuple[sources.ColumnDeclaration, ...]:
-        """If an offered column goes, one that was known to differ from it only by case must not take its place."""
+        """If an offered column goes, one that was known to differ from it only in spelling must not take its place."""
         local = {name: variable.column or name for name, variable in self.variables.items()}
-        apart = sources.told_apart_by_case([*self.known_columns, *local.values()])
+        apart = sources.told_apart_by_spelling([*self.known_columns, *local.values()])
         return tuple(variable.declared(name, local[name] in apart) for name, variable in self.variables.items())
 
     def allows(self, researcher: str) -> bool:

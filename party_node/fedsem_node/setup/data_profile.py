@@ -20,10 +20,11 @@ def profile_dataset(dataset: DatasetConfig) -> DatasetProfile:
     found = sources.profile(dataset.source.resolved(), dataset.columns, key)
     named = [*dataset.known_columns, *(column.local for column in dataset.columns), *([key] if key else [])]
     known = dict.fromkeys(map(sources.plain_name, named))
-    apart = sources.told_apart_by_case(known)
-    spelled = {name.casefold(): name for name in found.columns if name not in known}
+    apart = sources.told_apart_by_spelling(known)
+    spelled = {sources.folded_name(name): name for name in found.columns if name not in known}
     known = dict.fromkeys(
-        name if name in apart or name in found.columns else spelled.get(name.casefold(), name) for name in known
+        name if name in apart or name in found.columns else spelled.get(sources.folded_name(name), name)
+        for name in known
     )
     # If no name is left, the row of names is missing, and the new ones are somebody's cells.
     is_comparable = dataset.known_columns and known.keys() & found.columns
