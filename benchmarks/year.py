@@ -181,7 +181,7 @@ def a_node_is_restored_from_january(year: Consortium) -> None:
     north.do("restore", year.folder / "july.zip")
     year.start("north")
     assert "Forgotten: job" not in north.do("recover")
-    north.do("recover", "--accept")
+    north.do("recover", "--accept", "--backup-is-current")
     year.fit()
 
 

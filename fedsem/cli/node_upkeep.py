@@ -97,6 +97,9 @@ def restore(backup: Path, folder: Folder = FOLDER) -> None:
 @app.command()
 def recover(
     accept: Annotated[bool, typer.Option("--accept", help="Go on without what is lost.")] = False,
+    is_current: Annotated[
+        bool, typer.Option("--backup-is-current", help="With --accept: nothing left after the backup was made.")
+    ] = False,
     folder: Folder = FOLDER,
 ) -> None:
     """Show whether the node has forgotten any release, or accept that it has."""
@@ -106,7 +109,7 @@ def recover(
 
     home = NodeHome(folder)
     if accept:
-        if aside := accept_gap(home):
+        if aside := accept_gap(home, is_current):
             say(f"What was left of the ledger is now in {aside}.")
         say("The gap is accepted. The node takes jobs again.")
         return

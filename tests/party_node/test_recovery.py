@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import fedsem
+from fedsem_node.disclosure import gaps
 from fedsem_node.home import NodeHome
 from tests.party_node.sites import Federation, Site, command, eventually, people
 
@@ -90,6 +91,7 @@ def test_a_node_put_back_from_a_copy_would_give_a_person_away_and_is_stopped(sto
     assert status == 1
     assert "The log of clinic lacks what it sent" in output
 
+    assert "backup-not-current" in site.attempt("recover", "--accept", "--backup-is-current")[1]
     site.do("recover", "--accept")
     eventually(lambda: site.attempt("health")[0] == 0)
     job = federation.client.submit(MEANS, site.dataset, meanstructure=True)
@@ -162,6 +164,15 @@ def test_a_node_restored_whole_takes_nobodys_word_that_it_is_up_to_date(story, t
     assert "Aggregates were released." in site.do("log")
     for path in (story.folder / "after.zip", site.home.credentials, site.home.ledger, site.home.state):
         assert not path.stat().st_mode & 0o077
+
+
+@pytest.mark.parametrize(("vouching", "doubts"), [([], 1), (["--backup-is-current"], 0)])
+def test_a_restored_node_doubts_its_ledger_unless_its_custodian_vouches(story, tmp_path, vouching, doubts):
+    site = Site(tmp_path, "moved")
+    site.do("restore", story.folder / "after.zip")
+    site.do("recover", "--accept", *vouching)
+    with closing(sqlite3.connect(site.home.ledger)) as ledger:
+        assert gaps.count(ledger) == doubts
 
 
 def test_restore_and_backup_refuse_what_would_lose_something(story, copy, tmp_path):

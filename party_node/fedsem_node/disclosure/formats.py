@@ -96,7 +96,7 @@ def format_2(secret_file: Path) -> Migration:
 
 FORMAT_3: Migration = (
     "CREATE TABLE gaps (accepted REAL NOT NULL)",
-    "CREATE TABLE doubted (cohort TEXT PRIMARY KEY, units INTEGER NOT NULL)",
+    "CREATE TABLE doubted (source TEXT PRIMARY KEY, cohort TEXT NOT NULL, units INTEGER NOT NULL)",
 )
 
 

@@ -1,4 +1,8 @@
-"""What the ledger does about the releases that it has forgotten, once the custodian has accepted a gap."""
+"""What the ledger does about the releases that it has forgotten, once the custodian has accepted a gap.
+
+Those may have had any sets of the people who were there before. So every combination of new sets must cover people
+whom no forgotten set can cancel: enough newcomers, or else a secret sample that was drawn since.
+"""
 
 import sqlite3
 import time
@@ -7,11 +11,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedsem_estimation.arrays import Floats, Ints
+from fedsem_estimation.statistics import patterns
 from fedsem_node.disclosure import fingerprints
-from fedsem_node.disclosure.findings import Concern
-from fedsem_node.disclosure.proposal import Proposal
+from fedsem_node.disclosure.family import Regression
+from fedsem_node.disclosure.findings import Concern, Dilution
+from fedsem_node.disclosure.proposal import Doubt, Proposal
+from fedsem_node.disclosure.register import Population
+from fedsem_node.disclosure.unit_sets import weighted_overlaps
 
-_ROOM = 2.5
+_ROOM = 3
 """So many times the fewest in a difference are left out on average, as their number is a matter of chance."""
 _DETAIL = (
     "The node has forgotten some releases, and may have released nearly these rows before. "
@@ -28,32 +36,68 @@ def count(db: sqlite3.Connection) -> int:
     return db.execute("SELECT count(*) FROM gaps").fetchone()[0]
 
 
-def doubted_units(db: sqlite3.Connection, cohort: str, known: int) -> int:
-    """A forgotten release may have had any unit that the cohort has when it is first screened after the gap."""
-    if not count(db):
-        return 0
-    db.execute("INSERT OR IGNORE INTO doubted VALUES (?, ?)", (cohort, known))
-    return db.execute("SELECT units FROM doubted WHERE cohort = ?", (cohort,)).fetchone()[0]
+def doubt(db: sqlite3.Connection, cohort: Population, known: int) -> Doubt | None:
+    """A forgotten release may have had any unit that a source has when it is first screened after the gap."""
+    if not (latest := db.execute("SELECT accepted FROM gaps ORDER BY rowid DESC").fetchone()):
+        return None
+    db.execute("INSERT OR IGNORE INTO doubted VALUES (?, ?, ?)", (cohort.source, cohort.name, known))
+    (units,) = db.execute("SELECT max(units) FROM doubted WHERE cohort = ?", (cohort.name,)).fetchone()
+    return Doubt(units, latest[0])
 
 
 def forgotten_releases(proposal: Proposal) -> Iterator[Concern]:
-    """A set must have enough newcomers, or lack a secret sample of its people, to differ from any forgotten one.
-
-    The sample is everyone whose lot is under a limit. So it is the same each time, and repeating a job shows no more.
-    """
-    if not proposal.doubted_units or proposal.is_repeat:
+    if not proposal.doubt or not proposal.sound or proposal.is_repeat or _newcomers_suffice(proposal, proposal.doubt):
         return
-    samples = [proposal.cohort.all_rows[:0]]
-    for stratum in proposal.sound:
-        units, fewest = proposal.numbers[stratum.rows], proposal.rules.fewest_in_difference(stratum.width)
-        if np.count_nonzero(units >= proposal.doubted_units) < fewest:
-            wanted = _ROOM * fewest
-            samples.append(stratum.rows[_lots(proposal, units) < wanted / (len(units) + wanted)])
-    if len(rows := np.unique(np.concatenate(samples))):
-        yield Concern(proposal.finding("differencing", "forgotten releases", rows, _DETAIL), rows)
+    lots, samples = _lots(proposal, proposal.doubt), []
+    for rows, fewest in _cells(proposal):
+        samples.append(rows[_sample(lots[rows], _ROOM * fewest)])
+    if len(rows := np.sort(np.concatenate(samples))):
+        finding = proposal.finding("differencing", "forgotten releases", proposal.cohort.all_rows, _DETAIL)
+        # With a dilution, protection first tries an earlier release's rows, so that a repeat draws no new sample.
+        yield Concern(finding, rows, [Dilution(rows, 0, len(rows))])
 
 
-def _lots(proposal: Proposal, units: Ints) -> Floats:
-    """Give each unit a secret number from 0 to 1."""
-    padded = np.column_stack([units, np.zeros_like(units)]).astype(np.uint64)
-    return fingerprints.of_keys(padded, proposal.vault.digest("gap")).astype(float) / 2.0**64
+def _newcomers_suffice(proposal: Proposal, doubt: Doubt) -> bool:
+    """Say whether each combination of the sets that have newcomers covers enough of them, unless it is empty."""
+    family, fewest = proposal.family, proposal.rules.fewest_in_difference(max(each.width for each in proposal.sound))
+    if any(np.count_nonzero(proposal.numbers[each.rows] >= doubt.units) < fewest for each in proposal.sound):
+        return False
+    entries = [*proposal.entries.values(), *(entry for release in proposal.earlier for entry in release.entries)]
+    sets = [number for number in {entry.set for entry in entries} if family.sets[number].units[-1] >= doubt.units]
+    newcomers = np.arange(doubt.units, len(family.atoms))
+    among = weighted_overlaps([family.sets[number] for number in sets], newcomers, np.ones_like(newcomers))
+    own, whole = (np.linalg.matrix_rank(each, hermitian=True) for each in (among, family.overlaps[np.ix_(sets, sets)]))
+    return own == whole and not len(Regression(family, sets, fewest, newcomers).suspects)
+
+
+def _cells(proposal: Proposal) -> Iterator[tuple[Ints, int]]:
+    """Cross the groupings, since their sets can be subtracted. Give each cell's rows and fewest in a difference."""
+    rows, size = np.flatnonzero(proposal.marked(proposal.sound)), len(proposal.cohort.table)
+    strata, widths = np.zeros((len(proposal.cohort.partitions), size), np.int32), np.zeros(size, np.int32)
+    for codes, partition in zip(strata, proposal.cohort.partitions, strict=True):
+        for number, stratum in enumerate(partition):
+            codes[stratum.rows], widths[stratum.rows] = number, stratum.width
+    cells, cell = np.unique(strata[:, rows], axis=1, return_inverse=True)
+    for places in patterns.runs(cell.ravel(), cells.shape[1]):
+        yield rows[places], proposal.rules.fewest_in_difference(int(widths[rows[places]].max()))
+
+
+def _lots(proposal: Proposal, doubt: Doubt) -> Floats:
+    """Give each row a secret number from 0 to 1, from the lower of two draws.
+
+    One lasts until the next gap, so averaging releases does not remove it. The other is this release's own, so
+    subtracting two releases does not remove it.
+    """
+    padded = np.column_stack([proposal.numbers, np.zeros_like(proposal.numbers)]).astype(np.uint64)
+    lasting, own = (
+        fingerprints.of_keys(padded, proposal.vault.digest("gap", doubt.since, release)) / 2.0**64
+        for release in (None, len(proposal.history.releases))
+    )
+    return np.subtract(1, (1 - np.minimum(lasting, own)) ** 2)
+
+
+def _sample(lots: Floats, wanted: int) -> Ints:
+    """Take about `wanted` of the lowest lots, in such a way that none of the rest would be taken next time."""
+    order = np.argsort(lots)
+    is_kept = lots[order] >= wanted / (len(lots) - np.arange(len(lots)) + wanted)
+    return order[: np.append(is_kept, True).argmax()]

@@ -26,6 +26,14 @@ _ROOMY = 3
 """With this many units for each column, ordinary rows have no high hat value."""
 
 
+@dataclass(frozen=True)
+class Doubt:
+    units: int
+    """The units with a lower number may be in releases that the ledger has forgotten."""
+    since: float
+    """When the gap was accepted. This tells it from any gap that has itself been forgotten."""
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Proposal:
     cohort: Cohort
@@ -38,8 +46,7 @@ class Proposal:
     is_rationed: bool = False
     """Whether a study's higher moments would leave model by model."""
     links_directly: bool = False
-    doubted_units: int = 0
-    """The units with a lower number may be in releases that the ledger has forgotten."""
+    doubt: Doubt | None = None
 
     @cached_property
     def small(self) -> list[Stratum]:

@@ -74,10 +74,10 @@ class Screening:
                 )
                 numbers = identify(db, vault.secret, as_offered)
                 history = ledger.read(db, vault, population.name)
-                doubted = gaps.doubted_units(db, population.name, len(history.family.atoms))
+                doubt = gaps.doubt(db, population, len(history.family.atoms))
                 proposals.append(
                     Proposal(
-                        cohort, history, numbers, application.rules, vault, is_study, is_rationed, is_direct, doubted
+                        cohort, history, numbers, application.rules, vault, is_study, is_rationed, is_direct, doubt
                     )
                 )
         return cls(exposure, proposals)

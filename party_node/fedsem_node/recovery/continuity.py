@@ -25,7 +25,8 @@ _LEDGER_ADOPTED = "ledger-adopted"
 Cause = Literal["restored", "behind", "ledger"]
 
 _CAUSES: dict[Cause, str] = {
-    "restored": "The node was restored from a backup, and cannot itself know what it released after that was made.",
+    "restored": "The node was restored from a backup, and cannot itself know what it released after that was made. "
+    "If it has not run since then, accept the gap with `fedsem node recover --accept --backup-is-current`.",
     "behind": "The coordinator has messages from this node that its log lacks. Its folder was put back from an older "
     "copy, or a second copy has run.",
     "ledger": "The ledger is not the one that the log knows: it or its secret was deleted, or put back from a copy.",
@@ -33,8 +34,8 @@ _CAUSES: dict[Cause, str] = {
 CONSEQUENCE = (
     "The rules cannot protect against a release that they have forgotten. Whoever has a forgotten result and a new one "
     "on nearly the same people can subtract them, and may learn a single person's values. Decisions that you made "
-    "since are lost too. If you accept the gap, approvals for good are taken back. If anything was forgotten, each new "
-    "release then waits for you with a finding, until the data has enough new people. Protect it to stay safe."
+    "since are lost too. If you accept the gap, approvals for good are taken back, and each new release waits for "
+    "you with a finding until the data has enough new people. Protect it to stay safe."
 )
 
 
@@ -50,6 +51,11 @@ class Gap:
     causes: tuple[Cause, ...]
     jobs: tuple[ForgottenJob, ...]
     """The latest of those that the coordinator has and the log lacks."""
+
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether nothing is known to be lost."""
+        return self.causes == ("restored",)
 
     @property
     def explanations(self) -> list[str]:
@@ -98,16 +104,24 @@ class Continuity:
         if news != found:
             self._log.append([Event(GAP_FOUND, self._node, detail=news)])
 
-    def accept(self) -> None:
-        """Go on without what is lost."""
+    def accept(self, is_backup_current: bool = False) -> None:
+        """Go on without what is lost. Only the custodian can vouch that nothing left after a backup was made."""
         if not (gap := self.gap()):
             raise RefusedError("no-gap", "The node's records have no gap, so there is nothing to accept.")
+        if is_backup_current and not gap.may_be_empty:
+            message = "The node has found that it forgot something. Restore a newer backup, or use --accept alone."
+            raise RefusedError("backup-not-current", message)
         approvals = [hold.id for hold in self._policy.standing() if hold.state != "rejected"]
         for hold in approvals:
             self._policy.revoke(hold)
-        if {"behind", "ledger"} & set(gap.causes):
+        if not is_backup_current:
             self._policy.note_forgotten_releases()
-        detail = {"causes": list(gap.causes), "until": self._found().get("until", ""), "revoked": approvals}
+        detail: dict[str, Any] = {
+            "causes": list(gap.causes),
+            "until": self._found().get("until", ""),
+            "revoked": approvals,
+        }
+        detail |= {"backup_is_current": is_backup_current}
         self._log.append([Event(GAP_ACCEPTED, self._node, detail=detail), self._mark()])
 
     def _found(self) -> dict[str, Any]:

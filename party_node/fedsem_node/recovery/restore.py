@@ -52,7 +52,7 @@ def restore(home: NodeHome, backup: Path) -> Restored:
     return Restored(made, lost, aside)
 
 
-def accept_gap(home: NodeHome) -> Path | None:
+def accept_gap(home: NodeHome, is_backup_current: bool = False) -> Path | None:
     """Go on without what is lost. A ledger without its secret is of no use: return where it has been set aside."""
     home.require()
     aside = None
@@ -62,7 +62,7 @@ def accept_gap(home: NodeHome) -> Path | None:
     with open_records(home) as records:
         if aside:
             records.continuity.open_gap("ledger")
-        records.continuity.accept()
+        records.continuity.accept(is_backup_current)
     return aside
 
 

@@ -119,7 +119,7 @@ def _require_keys_alike(chosen: Sequence[Candidate]) -> None:
 def _require_names_alike(
     needs: DataNeeds, for_variables: set[str], candidates: Sequence[Candidate], offers: Mapping[str, Offer]
 ) -> None:
-    """A site with `Age` for another's `age` would lose its rows. Across a vertical split, those may be two variables."""
+    """A site with `Age` for another's `age` would lose its rows. Across a vertical split, they may be two variables."""
     entries = {each.path: each.entry for each in candidates}
     for each in candidates:
         own = set(offers[each.path].columns)
