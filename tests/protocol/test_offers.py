@@ -5,7 +5,7 @@ import pytest
 from fedsem_base.errors import FedsemError
 from fedsem_estimation.analysis import Analysis
 from fedsem_estimation.options import Options
-from fedsem_protocol.wire.offers import Candidate, choose_members, declared_levels
+from fedsem_protocol.wire.offers import Candidate, categories_of, choose_members, declared_levels
 from fedsem_protocol.wire.transport import ANYONE, CatalogColumn, CatalogEntry
 
 X, Y, Z, BIG_X, BIG_Y = (CatalogColumn(name, "number") for name in "xyzXY")
@@ -63,3 +63,9 @@ def test_names_that_differ_in_case_may_be_different_variables(first):
 def test_a_site_may_lack_a_level():
     wider = CatalogColumn("sex", "category", levels=("0", "1", "2"))
     assert declared_levels(needs("y ~ sex"), [site("a", Y, SEX), site("b", Y, wider)]) == {"sex": wider.levels}
+
+
+@pytest.mark.parametrize(("other", "expected"), [(("0", "1"), ("0", "1")), (("1", "2"), ("0", "1", "2")), ((), ())])
+def test_two_levels_at_one_site_do_not_vouch_for_another(other, expected):
+    sites = [site("north", X, SEX), site("south", X, CatalogColumn("sex", "category", levels=other))]
+    assert categories_of(sites) == {"sex": expected}

@@ -84,10 +84,17 @@ def declared_levels(needs: DataNeeds, candidates: Sequence[Candidate]) -> dict[s
 
 
 def categories_of(candidates: Sequence[Candidate]) -> dict[str, tuple[str, ...]]:
-    """Return each column that any custodian declares a category, with the longest list of its levels."""
+    """Return each column that any custodian declares a category, with the levels that are declared anywhere.
+
+    Two levels are not returned if some site declares none, since that site may have a third.
+    """
     columns = [column for each in candidates for column in each.entry.variables]
-    names = {column.name for column in columns if column.type == "category"}
-    return {each.name: each.levels for each in sorted(columns, key=lambda each: len(each.levels)) if each.name in names}
+    levels: dict[str, dict[str, None]] = {column.name: {} for column in columns if column.type == "category"}
+    for column in columns:
+        if column.name in levels:
+            levels[column.name] |= dict.fromkeys(column.levels)
+    undeclared = {column.name for column in columns if not column.levels}
+    return {name: () if name in undeclared and len(its) <= 2 else tuple(its) for name, its in levels.items()}
 
 
 def require_types(entry: CatalogEntry, needs: DataNeeds, where: str) -> None:
