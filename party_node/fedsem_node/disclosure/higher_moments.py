@@ -201,7 +201,7 @@ def _second_load(proposal: Proposal) -> float:
 def _whole_load(proposal: Proposal) -> float:
     """Count all the moments up to the fourth, of each stratum of each grouping.
 
-    No polynomial request can tell more. Ordinal statistics count as that many, or as half their own number if that is
+    No polynomial request can tell more. Ordinal statistics count as that many, or as their own number if that is
     more, for each set of covariates.
     """
     loads: dict[str, float] = {}
@@ -210,7 +210,7 @@ def _whole_load(proposal: Proposal) -> float:
         loads[stratum.grouping] = max(load, loads.get(stratum.grouping, 0))
     if not (needs := proposal.cohort.needs).ordered:
         return sum(loads.values())
-    beyond = math.comb(_order(proposal) + 1, 2) / 2 / math.comb(len(proposal.cohort.variables) + 4, 4)
+    beyond = math.comb(_order(proposal) + 1, 2) / math.comb(len(proposal.cohort.variables) + 4, 4)
     return sum(loads.values()) * max(beyond, 1) * max(len(needs.conditioning), 1)
 
 

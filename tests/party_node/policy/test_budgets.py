@@ -149,8 +149,8 @@ def test_models_on_what_one_pattern_alone_has_are_charged_to_that_pattern(tmp_pa
 
 
 def test_ordinal_fits_with_other_covariates_are_charged_in_a_study_that_had_no_finding(tmp_path):
-    columns = {name: PEOPLE[name][:72] for name in ("q0", "q1", "q2")}
-    columns |= {f"x{bit}": (np.arange(72) >> bit & 1) * 1.0 for bit in range(2)}
+    columns = {name: PEOPLE[name][:160] for name in ("q0", "q1", "q2")}
+    columns |= {f"x{bit}": (np.arange(160) >> bit & 1) * 1.0 for bit in range(2)}
     consortium, model = Consortium(tmp_path, {"ours": columns}), "f =~ q0 + q1 + q2; f ~ x0"
     consortium.study(f"{model} + x1", ordered=ITEMS[:3])
     assert consortium.found == {}

@@ -179,7 +179,7 @@ def test_the_fourth_moments_of_other_functions_of_the_same_columns_are_added_up(
         assert causes(consortium) & {"higher moments"} == found
 
 
-@pytest.mark.parametrize(("items", "rows", "is_found"), [(10, 360, True), (10, 370, False), (20, 1830, False)])
+@pytest.mark.parametrize(("items", "rows", "is_found"), [(10, 725, True), (10, 735, False), (20, 3660, False)])
 def test_ordinal_statistics_count_as_more_than_the_fourth_moments(desk, items, rows, is_found):
     names = tuple(f"q{number}" for number in range(items))
     data = dataset(dict(zip(names, np.random.default_rng(0).integers(1, 6, (items, rows)) * 1.0, strict=True)))
