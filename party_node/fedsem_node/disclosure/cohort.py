@@ -115,7 +115,7 @@ class Cohort:
         return found
 
     def inputs(self, variables: Sequence[str]) -> frozenset[str]:
-        return frozenset().union(*(self._inputs[name] for name in variables))
+        return frozenset().union(*map(self._inputs.__getitem__, variables))
 
     @cached_property
     def _inputs(self) -> dict[str, set[str]]:
@@ -133,9 +133,10 @@ class Cohort:
         if keys:
             distinct, place = np.unique(self.by_row(code)[self.all_rows], return_inverse=True)
             parts = [self.all_rows[at] for at in patterns.runs(place, len(distinct))]
+        has, own = observed.tolist(), self.columns
         for rows in filter(len, parts):
-            names = self.variables if kind is None else tuple(compress(self.variables, observed[kind[rows[0]]]))
-            columns = tuple(self.columns[name] for name in names if name in self.columns)
+            names = self.variables if kind is None else tuple(compress(self.variables, has[kind[rows[0]]]))
+            columns = tuple(filter(None, map(own.get, names)))
             number = 0 if group is None else int(group[rows[0]])
             yield Stratum(rows, grouping, number, len(names), self.inputs(names), columns)
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedsem_estimation.arrays import Bools, Ints
+from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics import patterns
 from fedsem_estimation.statistics.patterns import Bits
 
 SHARED_ROOM = 1.5
 """Shared strata are made this many times as large as they must be, since an exposed person leaves with decoys."""
-_NEARNESS = np.array([0, 256, 64, 16, 4, 1, 0], float)
+_NEARNESS = np.array([0, 256, 64, 16, 4, 1], float)
 """How much a pattern counts towards blanking a column, by how many more must be blanked before it can join.
 
 Whole numbers keep the sums exact, so that all holders choose alike.
@@ -30,7 +30,8 @@ def merged_patterns(observed: Bits, width: int, fewest: Callable[[int], int], ma
     merged, target, is_made = kinds.copy(), np.arange(len(kinds)), counts >= needed[widths]
     left = np.flatnonzero(~is_made)
     left = left[np.argsort(widths[left], kind="stable")]
-    while len(left) and (grown := _grown(kinds[left], counts[left], needed)):
+    lacks, weights = (~kinds).astype(float), counts * (1 + width - widths)
+    while len(left) and (grown := _grown(lacks[left], counts[left], weights[left], needed)):
         pattern, members = grown
         made = np.flatnonzero(is_made)
         fits = _widths_that_fit(kinds[left[members]], merged[made])
@@ -53,16 +54,16 @@ def merged_patterns(observed: Bits, width: int, fewest: Callable[[int], int], ma
     return patterns.pack(merged)[target[kind]]
 
 
-def _grown(kinds: Bools, counts: Ints, needed: Ints) -> tuple[Bools, Ints] | None:
+def _grown(lacks: Floats, counts: Ints, weights: Ints, needed: Ints) -> tuple[Bools, Ints] | None:
     """Blank columns of the last pattern until enough rows fit it. Return it with the first patterns that suffice."""
-    lacks, pattern = (~kinds).astype(float), kinds[-1].copy()
-    weights, apart = counts * (1 + lacks.sum(axis=1)), (lacks @ pattern).astype(int)
+    pattern = lacks[-1] == 0
+    apart = (lacks @ pattern).astype(int)
     while counts[apart == 0].sum() < needed[pattern.sum()]:
-        votes = (weights * (_NEARNESS.take(apart, mode="clip") + (apart > 0))) @ lacks * pattern
+        votes = (weights * _NEARNESS.take(apart, mode="clip")) @ lacks * pattern
         if not votes.any():
             return None
         pattern[column := votes.argmax()] = False
-        apart -= ~kinds[:, column]
+        apart -= lacks[:, column] > 0
     members = np.flatnonzero(apart == 0)
     return (
         (pattern, members[: np.searchsorted(counts[members].cumsum(), needed[pattern.sum()]) + 1])

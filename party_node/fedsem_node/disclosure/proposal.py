@@ -235,7 +235,7 @@ class Proposal:
 
     def _columns_of(self, releases: Sequence[Released]) -> list[ScreenedColumn]:
         """A repeat adds nothing to them."""
-        if self.is_repeat and self.cohort.needs.is_plain:
+        if not releases or (self.is_repeat and self.cohort.needs.is_plain):
             return []
         table = self.cohort.table
         names = set[str]().union(*(each.inputs | each.labels for each in releases))

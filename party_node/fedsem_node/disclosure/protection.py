@@ -68,14 +68,22 @@ class Protector:
                 continue
             is_fiml, is_whole = start.observed is not None, start is self._all
             is_reuse = not is_whole and not tactic.lasts and (is_fiml or remedy.step is start)
-            # More room than a merge needs would only cost more.
-            if remedy.cost <= (CHEAP if is_reuse else _NEGLIGIBLE) or (
-                is_fiml and not found and is_whole and remedy.is_merge
-            ):
+            if remedy.cost <= (self._fair_for_reuse if is_reuse else _NEGLIGIBLE):
                 return remedy
+            if is_fiml and is_whole and remedy.is_merge and not found:
+                return remedy  # More room would only cost more.
             worth = _WORTH_OF_LASTING * (remedy.cost > _DEAR and (is_reuse or tactic.lasts))
             found.append((remedy.cost > _DEAR, remedy.cost - worth, remedy))
         return min(found, key=lambda each: each[:2])[2] if found else None
+
+    @cached_property
+    def _fair_for_reuse(self) -> float:
+        """Under FIML, fresh patterns would cost nearly as much, and would cut the people up for later studies."""
+        merging = [each for each in self._pending(self._screening) if each[1].merges]
+        if self._all.observed is None or not merging:
+            return CHEAP
+        merged = self._merged(self._all, self._exposure, merging, _Tactic(1.1))
+        return max(CHEAP, 1 - merged.cells / self._all.cells + CHEAP / 2)
 
     def _tries(self) -> Iterator[tuple[Plan, _Tactic]]:
         first, whole = self._first, self._all
