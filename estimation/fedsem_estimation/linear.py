@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedsem_estimation.arrays import Floats
+from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.queries import MomentDerivatives
 
 
@@ -13,7 +14,9 @@ def equilibrate(matrix: Floats, floor: Floats | float = 0.0) -> tuple[Floats, Fl
     """
     diagonal = np.maximum(np.abs(matrix.diagonal()), floor)
     factor = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
-    return matrix * factor * factor[:, None], factor
+    scaled = matrix * factor
+    scaled *= factor[:, None]
+    return scaled, factor
 
 
 def lifted(matrix: Floats, amount: float) -> Floats:
@@ -74,9 +77,14 @@ def traces(directions: MomentDerivatives, one: Floats, other: Floats | None = No
         weighted = left @ weight
         return weighted @ left.T, weighted @ right.T, right @ weight @ right.T
 
-    lefts, mixed, rights = products(one)
     if other is None:
-        return lefts * rights + mixed * mixed.T
+        found, weighted = left @ one @ left.T, right @ one
+        found *= weighted @ right.T
+        mixed = weighted @ left.T
+        for band in slices(len(found), 128):  # Transposing is slow beyond the processor's cache.
+            found[band] += mixed[band] * mixed[:, band].T
+        return found
+    lefts, mixed, rights = products(one)
     other_lefts, other_mixed, other_rights = products(other)
     crossed = mixed * other_mixed.T
     return (lefts * other_rights + rights * other_lefts + crossed + crossed.T) / 2

@@ -81,6 +81,7 @@ class ModelProblem:
     def direction(self, iterate: ModelIterate, is_slow: bool) -> Direction:
         observed = unasked(iterate.observed_information()) if is_slow else None
         if observed is not None or self._has_moved(iterate.position):
+            del self._information, self._projector  # They may be large, so the new ones take their memory.
             self._informed_at, self._information = (
                 iterate.position,
                 _curvature(iterate.expected_information(), observed),

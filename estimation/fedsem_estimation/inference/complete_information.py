@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedsem_estimation.arrays import Floats, Ints
+from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.model.cells import Cells
 from fedsem_estimation.model.ram import Ram
 from fedsem_estimation.model.structure import Part
@@ -57,7 +57,7 @@ def complete_information(
     weighted = np.column_stack([spans @ evaluation.inverse, means])
     gram = weighted @ new.vectors.T
     alone = gram[left, left] * gram[right, right] + gram[left, right] ** 2
-    explained = _explained(weighted @ own.vectors.T, own, covariance * np.outer(own.size, own.size), left, right)
+    explained = _explained(weighted @ own.vectors.T, own, covariance, left, right)
     return new.size * score, count * new.size**2 * alone, (count * new.size) ** 2 * explained
 
 
@@ -68,30 +68,31 @@ def _explained(inner: Floats, own: Factored, covariance: Floats, left: Ints, rig
     multiplied out for each new cell. The others' terms are found for all pairs of new vectors together.
     """
     is_alone = np.bincount(own.right)[own.right] < _FEWEST_SHARING
-    by_pair = sum(_sharing_terms(inner, own, covariance * (1 + is_alone)), np.zeros((len(inner), len(inner))))
+    by_pair = sum(_sharing_terms(inner, own, covariance, is_alone), np.zeros((len(inner), len(inner))))
     total = by_pair[left, right] + by_pair[right, left]
-    lefts, rights, among = (
-        inner[:, own.left[is_alone]],
-        inner[:, own.right[is_alone]],
-        covariance[is_alone][:, is_alone],
-    )
+    alone = np.flatnonzero(is_alone)
+    lefts, rights = inner[:, own.left[alone]] * own.size[alone], inner[:, own.right[alone]]
+    among = covariance[np.ix_(alone, alone)]
     for place in slices(len(left), 256):
         one, other = left[place], right[place]
         total[place] += quadratic_forms(lefts[one] * rights[other] + rights[one] * lefts[other], among)
     return total
 
 
-def _sharing_terms(inner: Floats, own: Factored, covariance: Floats) -> Iterator[Floats]:
-    """For the own cells k of each shared r, yield Σₖ ⟨a, lₖ⟩⟨b, r⟩ (Vs)ₖ for all new vectors a and b."""
+def _sharing_terms(inner: Floats, own: Factored, covariance: Floats, is_alone: Bools) -> Iterator[Floats]:
+    """For the own cells k of each shared r, yield Σₖ ⟨a, lₖ⟩⟨b, r⟩ (Vs)ₖ for all new vectors a and b.
+
+    The cells that stand alone count twice in Vs, since no other term crosses them with these.
+    """
     from scipy.sparse import csr_array  # slow to import
 
-    cells, ends = np.arange(len(own.left)), np.append(own.right, own.left)
-    gathering = csr_array((np.ones(len(ends)), (ends, np.arange(len(ends)))), (inner.shape[1], len(ends)))
-    sides = inner.T[[own.left, own.right]]
-    for shared in np.flatnonzero(np.bincount(own.right) >= _FEWEST_SHARING):
+    cells, counted, shape = np.arange(len(own.left)), own.size * (1 + is_alone), (inner.shape[1], len(own.left))
+    by_right, by_left = (csr_array((counted, (side, cells)), shape) for side in (own.right, own.left))
+    lefts, rights = inner.T[own.left], inner.T[own.right]
+    for shared in np.unique(own.right[~is_alone]):
         its = cells[own.right == shared]
-        pulled = (sides * (covariance[its].T @ sides[0, its])).reshape(len(ends), -1)
-        yield (inner @ (gathering @ pulled)).T * inner[:, shared]
+        pulled = covariance[its].T @ (lefts[its] * own.size[its, None])
+        yield (inner @ (by_right @ (pulled * lefts) + by_left @ (pulled * rights))).T * inner[:, shared]
 
 
 def quadratic_forms(rows: Floats, matrix: Floats) -> Floats:

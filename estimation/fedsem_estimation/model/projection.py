@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsem_estimation.arrays import Floats
-from fedsem_estimation.linear import equilibrate, lifted, unit_rows
+from fedsem_estimation.linear import equilibrate, unit_rows
 from fedsem_estimation.model.formulas import Constraints
 
 LEAST_INFORMATION = 1e-3
@@ -26,7 +26,8 @@ class Projector:
         if len(constraints):
             normals = unit_rows(np.nan_to_num(constraints.at(free)[1][constraints.is_equality]) * factor)
             scaled += normals.T @ normals
-        return cls(constraints, np.linalg.inv(lifted(scaled, 1e-10)) * factor * factor[:, None])
+        scaled.flat[:: len(scaled) + 1] += 1e-10
+        return cls(constraints, np.linalg.inv(scaled) * factor * factor[:, None])
 
     def project_step(self, free: Floats, step: Floats) -> Floats:
         """The step nearest to this one that meets the constraints, linearized at `free`."""

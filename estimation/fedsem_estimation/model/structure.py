@@ -37,6 +37,8 @@ class Jacobian(Struct, frozen=True):
 
 def gather(matrices: Sequence[Floats], parameters: Sequence[Ints], size: int) -> Floats:
     """Add up matrices over cells into one over the free parameters."""
+    if len(matrices) == 1 and np.array_equal(parameters[0], np.arange(size)):
+        return matrices[0]
     total = np.zeros(size * size)
     for matrix, parameter in zip(matrices, parameters, strict=True):
         np.add.at(total, (parameter[:, None] * size + parameter).ravel(), matrix.ravel())
