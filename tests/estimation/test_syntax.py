@@ -143,6 +143,7 @@ def test_redundant_constraints_count_once():
         ({"missing": "listwize"}, "bad-option", "'listwise'"),
         ({"group_equal": ["loadings"]}, "bad-option", "set group"),
         ({"ordered": True, "estimator": "MLR"}, "ordinal-estimator", "WLSMV"),
+        ({"ordered": ["y"], "cluster": "school"}, "cluster-ordinal", "use MLR"),
         ({"ordered": ["y"], "missing": "fiml"}, "fiml-ordinal", "pairwise"),
         ({"estimator": "GLS", "missing": "ml"}, "fiml-estimator", "ML or MLR"),
         ({"group": "g", "group_partial": "z~1"}, "bad-option", "not in the model"),

@@ -95,6 +95,8 @@ def _check_options(options: Options, divided_by: str | None, two_level: bool) ->
     for applies, code, message in (
         (options.ordered and two_level, "two-level-ordinal", "Ordinal variables cannot be in a two-level model. "
          "To treat them as continuous, drop ordered."),
+        (options.ordered and options.cluster, "cluster-ordinal", "Cluster-robust errors are not supported with "
+         "ordinal variables. Leave cluster out, or set ordered to false and use MLR."),
         (options.mimic == "mplus" and options.estimator not in _AS_MPLUS, "unsupported-option",
          f"mimic='Mplus' is not supported with {options.estimator}. Leave it out, for lavaan's own numbers."),
         (options.likelihood == "wishart" and not is_plain_ml, "unsupported-option",

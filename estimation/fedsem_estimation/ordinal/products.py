@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsem_estimation.arrays import Floats
+from fedsem_estimation.arrays import Bools, Floats
 from fedsem_estimation.ordinal.sample import Layout
 from fedsem_estimation.statistics.chunks import slices
 
@@ -40,7 +40,7 @@ class NormalWeight:
     """This multiplies each pair's row and column."""
 
     @classmethod
-    def of(cls, layout: Layout, covariance: Floats, is_counted: Floats) -> "NormalWeight":
+    def of(cls, layout: Layout, covariance: Floats, is_counted: Bools) -> "NormalWeight":
         factor = np.where(np.equal(*layout.pairs), 0.5, 1) * is_counted[len(layout.located) :]
         return cls(layout, np.linalg.inv(covariance).astype(float), factor)
 

@@ -31,8 +31,8 @@ def robust_indices(sampling: Sampling, iterate: VectorIterate, bread: Floats, df
         if misfit > 1e-3 or not all(map(is_positive_definite, (observed, implied, null))):
             undefined = ChiSquare(np.float64(np.nan), df, np.float64(np.nan))
             return robust_measures(undefined, undefined, sampling.rows)
-        weights.append(NormalWeight.of(layout, implied, np.ones(len(is_zero))))
-        null_weights.append(NormalWeight.of(layout, null, 1.0 * is_zero))
+        weights.append(NormalWeight.of(layout, implied, np.ones_like(is_zero)))
+        null_weights.append(NormalWeight.of(layout, null, is_zero))
         chisq += sample.rows * _discrepancy(weights[-1].inverse @ observed)
         null_chisq += sample.rows * _discrepancy(null_weights[-1].inverse @ observed)
         pulled.append(weights[-1].pull(jacobian))

@@ -109,7 +109,7 @@ class Stages:
         parameters = margins.parameters.copy()
         for place in np.flatnonzero(margins.is_ordinal):
             name, counts = self._layout.variables[place], tables.counts[place, : margins.thresholds[place] + 1]
-            for index in np.flatnonzero(counts <= 0):
+            for index in np.flatnonzero(counts <= 0).tolist():
                 level, beside = (self._levels[name][each] for each in (index, abs(index - 1)))
                 merged = f"ifelse({name} == {level:g}, {beside:g}, {name})"
                 merge = f"Merge that level with the next in every group, as in define={{'{name}_': '{merged}'}}."
