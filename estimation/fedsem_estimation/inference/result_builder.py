@@ -51,6 +51,8 @@ class ResultBuilder:
 
     def result(self, text: str, warnings: list[FitWarning]) -> ResultRecord:
         model, context, options = self.model, self.context, self.options
+        # These come first, since they need the most memory.
+        indices = self._modification_indices(_freeable) if options.modification_indices else None
         graphs = self._derived.graphs
         return {
             "converged": model.fit.converged,
@@ -73,7 +75,7 @@ class ResultBuilder:
             "blocks": [block.report() for block in self._blocks],
             "versions": dict(_VERSIONS),
             "federation": None,
-            "modification_indices": self._modification_indices(_freeable) if options.modification_indices else None,
+            "modification_indices": indices,
             "effects": [each for its in graphs for each in self._derived.effects(its)] if options.effects else None,
             "paths": [each for its in graphs for each in self._derived.paths(its)] if options.paths else None,
             "residuals": self._residuals() if options.residuals else None,
