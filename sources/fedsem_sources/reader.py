@@ -82,7 +82,11 @@ class Reader(ABC):
         if found:
             raise DataError("duplicate-column", f"{len(found)} columns are named {name}. Rename all but one.", column)
         alike = [other for other in self.names if other and folded_name(other) == folded_name(name)]
-        advice = f" It has {' and '.join(alike)}, spelled otherwise." if alike else self.advice
+        advice = (
+            f" It has {' and '.join(alike)}, spelled otherwise. If that is meant, give its exact name."
+            if alike
+            else self.advice
+        )
         raise DataError("unknown-variable", f"The data has no column {name}.{advice}", column)
 
     def fault(self, column: ColumnDeclaration, error: CellError, places: Ints) -> DataError:

@@ -21,6 +21,8 @@ from fedsem_node.disclosure.unit_sets import weighted_overlaps
 
 _ROOM = 3
 """So many times the fewest in a difference are left out on average, as their number is a matter of chance."""
+_MOST_FOR_REUSE = 4
+"""An earlier release serves again if it lacks at most this many times the people that a new sample would."""
 _DETAIL = (
     "The node has forgotten some releases, and may have released nearly these rows before. "
     "Subtracting the results could show the values of a single person."
@@ -53,8 +55,20 @@ def forgotten_releases(proposal: Proposal) -> Iterator[Concern]:
         samples.append(rows[_sample(lots[rows], _ROOM * fewest)])
     if len(rows := np.sort(np.concatenate(samples))):
         finding = proposal.finding("differencing", "forgotten releases", proposal.cohort.all_rows, _DETAIL)
-        # With a dilution, protection first tries an earlier release's rows, so that a repeat draws no new sample.
+        rows = next(_left_out_before(proposal, _MOST_FOR_REUSE * len(rows)), rows)
+        # With a dilution, protection also tries earlier releases that lack more rows, as trimmed clusters do.
         yield Concern(finding, rows, [Dilution(rows, 0, len(rows))])
+
+
+def _left_out_before(proposal: Proposal, most: int) -> Iterator[Ints]:
+    """Find the few rows without which this may repeat an earlier release. A repeat needs no new sample."""
+    family, cohort = proposal.family, proposal.cohort
+    for release in reversed(proposal.earlier):
+        earlier = family.sets[release.whole]
+        is_within = family.overlaps[proposal.whole, release.whole] == earlier.size
+        is_alike = proposal.inputs <= release.inputs and release.version == cohort.population.data.version
+        if is_within and is_alike and 0 < len(cohort.all_rows) - earlier.size <= most:
+            yield cohort.all_rows[~earlier.contains(proposal.numbers[cohort.all_rows])]
 
 
 def _newcomers_suffice(proposal: Proposal, doubt: Doubt) -> bool:

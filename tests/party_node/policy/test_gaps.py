@@ -83,6 +83,23 @@ def test_each_cell_of_crossed_groupings_loses_a_sample(tmp_path):
     assert len(set(range(1000, 1200)) - kept(consortium, 0)) > 10
 
 
+@pytest.mark.parametrize("kind", ["fiml", "linked", "two-level"])
+def test_other_kinds_of_release_can_be_protected_and_repeated(tmp_path, kind):
+    blanks, wards = np.where(np.arange(2200) % 5, ROWS["b"], np.nan), (np.arange(2200) // 10).astype(str)
+    linked = {"clinic": {"id": ROWS["id"], "a": ROWS["a"]}, "school": {"id": ROWS["id"], "b": ROWS["b"]}}
+    tables, model, options = {
+        "fiml": ({"clinic": ROWS | {"b": blanks}}, "a ~~ b", {"missing": "fiml"}),
+        "linked": (linked, "a ~~ b", {}),
+        "two-level": ({"clinic": ROWS | {"ward": wards}}, "level: 1\n a ~~ b\nlevel: 2\n a ~~ b", {"cluster": "ward"}),
+    }[kind]
+    consortium = Consortium(tmp_path, tables, "protect")
+    consortium.sites["clinic"].policy.note_forgotten_releases()
+    first, again = (consortium.fit(model, **options)["fit"]["ntotal"] for _ in range(2))
+    assert 1100 < first < 2195
+    # Where trimming clusters made the first dear, protection may find cheaper rows.
+    assert again >= first if kind == "two-level" else again == first
+
+
 def kept(consortium, place):
     store = consortium.sites["clinic"].policy._store
     with store.reading() as db:
