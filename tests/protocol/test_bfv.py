@@ -11,7 +11,7 @@ from fedsem_protocol.aggregation.pairs import PairKeys, side_of
 from fedsem_protocol.aggregation.residues import PRIMES
 from fedsem_protocol.crypto import bfv_schemes
 from fedsem_protocol.crypto.bfv import PeerKey, SecretKey
-from fedsem_protocol.crypto.bfv_schemes import SLOTS, WORDS
+from fedsem_protocol.crypto.bfv_schemes import FINE_BITS, SLOTS, WORDS
 
 PRIME = PRIMES[0]
 
@@ -33,7 +33,7 @@ def played(first, second):
 @pytest.mark.parametrize("modulus", [WORDS, PRIME])
 @pytest.mark.parametrize(("own", "theirs", "rows"), [(1, 1, 1), (1, 2, 9000), (7, 11, 500), (95, 97, 3)])
 def test_shares_add_up_to_the_cross_products(modulus, own, theirs, rows):
-    rng, (low, high) = np.random.default_rng(rows), (-(2**34), 2**34) if modulus == WORDS else (0, PRIME)
+    rng, (low, high) = np.random.default_rng(rows), (-(2**40), 2**40) if modulus == WORDS else (0, PRIME)
     left, right = (rng.integers(low, high, (count, rows)) for count in (own, theirs))
     right[1::2] = 0
     one, other = (
@@ -43,8 +43,9 @@ def test_shares_add_up_to_the_cross_products(modulus, own, theirs, rows):
     for place in np.array_split(np.arange(rows), 2):
         played(one.add(left[:, place]), other.add(right[:, place]))
     answering, encrypting = played(other.share(), one.share())
-    error = encrypting.astype(object) + answering.T - left.astype(object) @ right.T.astype(object)
-    assert np.abs((error + modulus // 2) % modulus - modulus // 2).max() <= (2**19 if modulus == WORDS else 0)
+    exact = left.astype(object) @ right.T.astype(object) >> 2 * FINE_BITS * (modulus == WORDS)
+    error = encrypting.astype(object) + answering.T - exact
+    assert np.abs((error + modulus // 2) % modulus - modulus // 2).max() <= (2**21 if modulus == WORDS else 0)
 
 
 @pytest.mark.parametrize("modulus", [WORDS, PRIME])

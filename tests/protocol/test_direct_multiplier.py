@@ -10,9 +10,10 @@ import pytest
 
 from fedsem_base.errors import FederationError
 from fedsem_estimation.statistics.factors import NOTHING
-from fedsem_protocol.aggregation import tiling
+from fedsem_protocol.aggregation import direct_gram, tiling
 from fedsem_protocol.aggregation.direct import DirectMultiplier
 from fedsem_protocol.aggregation.direct_gram import DirectGramHolder
+from fedsem_protocol.aggregation.masked_gram import round_at_random
 from fedsem_protocol.aggregation.pairs import PairKeys
 from fedsem_protocol.aggregation.residues import PRIMES
 from fedsem_protocol.aggregation.shared_columns import SharedColumns, result_holders
@@ -61,3 +62,28 @@ def test_a_share_that_would_wrap_round_the_plain_modulus_is_never_sent():
     holder, supports = DirectGramHolder("a", swap=None), dict.fromkeys("ab", np.arange(1))
     with pytest.raises(FederationError, match="too far above"):
         holder.multiply([np.array([[1.0], [2.0**44]])], 2, np.ones(1), supports, print)
+
+
+@pytest.mark.parametrize("is_covered", [True, False])
+def test_a_holders_own_rounding_errors_confirm_a_guess_at_its_peers_values_unless_covered(monkeypatch, is_covered):
+    """The coordinator sees each answer's error, as where many trial points ask about the same few moments."""
+    values, errors = np.random.default_rng(0).normal(size=(30, 4)), []
+    supports = {"a": np.arange(1), "b": np.arange(1, 4), "c": np.arange(0)}
+    factors = np.sqrt(2.0**61 / (values**2).sum(axis=0))
+
+    def rounded(scaled):
+        before, after = scaled.copy(), round_at_random(scaled)
+        errors.extend(after.view(np.int64) - before if len(before) == 3 else ())
+        return after
+
+    def terms(_, multiplier):
+        holder, share = DirectGramHolder(multiplier.node, multiplier.swap), values[:, supports[multiplier.node]]
+        return np.array([holder.multiply([share], 30, factors, supports, abs)[0][0, 1:] for _ in range(130)])
+
+    monkeypatch.setattr(direct_gram, "round_at_random", rounded)
+    if not is_covered:
+        monkeypatch.setattr(direct_gram, "_COVER_BITS", 0)
+    answers = sum(at_every_holder(terms)).view(np.int64)
+    answers -= answers[0]
+    likeness = np.corrcoef(errors @ values[:, 0], (answers - answers.mean(axis=0)).ravel())[0, 1]
+    assert (likeness < 0.26) == is_covered

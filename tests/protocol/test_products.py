@@ -85,6 +85,10 @@ def test_robust_fits_under_direct_linking(seed, mode, options, nodes):
     check_robust_fit(seed, mode, options, "direct", nodes)
 
 
+def test_fiml_under_direct_linking():
+    check_robust_fit(1, "ring", ROBUST[3], "direct", 2)
+
+
 @examples(3)
 @given(seeds, modes, st.sampled_from([{}, {"estimator": "MLM"}]))
 def test_products_under_direct_linking(seed, mode, options):

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 from msgspec import structs
-from numpy.random import default_rng
 
 from fedsem_base.errors import FederationError
 from fedsem_estimation.arrays import Floats, Ints
@@ -18,11 +17,14 @@ from fedsem_estimation.statistics.source import LinearQuery
 from fedsem_estimation.statistics.summary import Attrition, UnivariateMoments
 from fedsem_protocol.aggregation.residues import Residues
 from fedsem_protocol.aggregation.secure_sum import Size, Summand, pack_wide, unpack_wide
+from fedsem_protocol.crypto.keys import dither
 from fedsem_protocol.crypto.pseudonyms import Words
 from fedsem_protocol.wire.messages import Share
 
 _ATTRITION = len(Attrition.__struct_fields__)
-_PRODUCT_DITHER, _SUM_DITHER = 2**12, 2
+_SUM_STEPS = 2**8
+"""Sums are this much finer than values, since taking a mean out of the products multiplies their error by it."""
+_PRODUCT_DITHER, _SUM_DITHER = 2**12, 2 * _SUM_STEPS
 TOTAL_LANE = 128
 _SQUARES = 2.0**61
 """What a column's bound is scaled to. Twice the products is then still a signed word, with room for the dither."""
@@ -83,14 +85,15 @@ class GramScale:
         return len(self._upper[0]) + len(self.factors) * self.query.has_sums
 
     def words(self, doubled_products: Words, sums: Floats) -> Words:
-        scaled_sums = _rounded(sums * self.factors) if self.query.has_sums else np.zeros(0, np.uint64)
-        return np.concatenate([doubled_products[self._upper], scaled_sums])
+        scaled_sums = sums * self.factors * _SUM_STEPS if self.query.has_sums else np.zeros(0)
+        scaled_sums -= 2.0**64 * np.rint(scaled_sums / 2.0**64)  # A share of a sum may lie far above the sum.
+        return np.concatenate([doubled_products[self._upper], _rounded(scaled_sums)])
 
     def whole(self, answer: Answer) -> Words:
         """A holder's term for its unsplit units. Dither covers its rounding errors, which depend on its own values."""
         words = self.words(_rounded(2 * answer.products * np.outer(self.factors, self.factors)), answer.sums)
         most = np.where(np.arange(len(words)) < len(self._upper[0]), _PRODUCT_DITHER, _SUM_DITHER)
-        return words + default_rng().integers(-most, most, endpoint=True).view(np.uint64)
+        return words + _rounded((dither(len(words)) - 0.5) * (2 * most + 1))
 
     def read(self, words: Words, sharers: int) -> Answer:
         values = words.view(np.int64).astype(float)
@@ -98,7 +101,7 @@ class GramScale:
         products[self._upper] = products.T[self._upper] = values[: len(self._upper[0])] / 2
         if products.diagonal().min() < -(2.0**32) or products.diagonal().max() > 1.5 * _SQUARES:
             raise bad_sum()
-        sums = values[len(self._upper[0]) :] / self.factors if self.query.has_sums else np.zeros(0)
+        sums = values[len(self._upper[0]) :] / self.factors / _SUM_STEPS if self.query.has_sums else np.zeros(0)
         noise = math.sqrt(max(sharers, 1) / 3) / float(self.factors.min()) if sharers else 0.0
         return self.query.finish(Answer(sums, products / np.outer(self.factors, self.factors), noise))
 

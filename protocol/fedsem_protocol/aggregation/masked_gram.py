@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
-from numpy.random import default_rng
 
 from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_protocol.aggregation.multiplier import Supports
-from fedsem_protocol.crypto.keys import Keyring, Label
+from fedsem_protocol.crypto.keys import Keyring, Label, dither
 from fedsem_protocol.crypto.pseudonyms import Words
 from fedsem_protocol.wire.codec import violation
 from fedsem_protocol.wire.uploads import UploadReader, UploadWriter
@@ -78,7 +77,7 @@ class MaskedGramCollector:
 
 def round_at_random(scaled: Floats) -> Words:
     """Add private dither and take the floor. Plain rounding would bias an item that has few distinct values."""
-    scaled += default_rng().random(scaled.shape, np.float32)
+    scaled += dither(*scaled.shape)
     with np.errstate(invalid="raise"):
         return np.floor(scaled, out=scaled).astype(np.int64).view(np.uint64)
 

@@ -15,9 +15,11 @@ WORDS = 2**63
 SLOTS = 8192
 MOST_SUMMED = 2**10
 """An answer modulo a prime adds up at most this many products, which bounds its noise."""
-_FRACTION_BITS = 18
-"""The plain modulus has this many bits fewer than `WORDS`, so that it is below each of the ciphertext's primes."""
-FACTOR_BOUND = WORDS >> _FRACTION_BITS + 1
+FINE_BITS = 13
+"""Under `WORDS`, both factors have this many fraction bits, and their product has none."""
+_LOST_BITS = 5
+"""The plain modulus has this many bits fewer than `WORDS`."""
+FACTOR_BOUND = WORDS >> _LOST_BITS + 1
 
 
 class _Scheme:
@@ -90,19 +92,20 @@ class PrimeScheme(_Scheme):
 
 
 class WordScheme(_Scheme):
-    """For whole numbers, of which the peer's must be below `FACTOR_BOUND` in size.
+    """For numbers with `FINE_BITS` fraction bits, given as whole ones below `FACTOR_BOUND` in size.
 
-    The shares' sum is off by up to 2¹⁷, and by noise of about 2⁻²⁷ of the root of the peer's sum of squares.
+    The shares' sum is off by about 2¹⁰, and by noise of about 2⁻²⁷ of the root of the peer's sum of squares as given.
     """
 
     def __init__(self) -> None:
-        super().__init__(4096, WORDS >> _FRACTION_BITS, [46, 46, 17])
-        self._step, self._moduli = math.prod(self.primes) / WORDS, np.array(self.primes)[:, None]
+        super().__init__(4096, WORDS >> _LOST_BITS, [46, 46, 17])
+        self._step, self._moduli = math.prod(self.primes) / WORDS / 4**FINE_BITS, np.array(self.primes)[:, None]
 
     def encrypted(self, encryptor: seal.Encryptor, values: Ints) -> bytes:
-        """The lowest bits go in as a fraction of the plaintext's unit, still far above the noise."""
-        whole = encryptor.encrypt_symmetric(self.factor(values >> _FRACTION_BITS))
-        return self._plus(whole, ((values & 2**_FRACTION_BITS - 1) * self._step).astype(np.int64))
+        """The lowest bits go in as a fraction of the plaintext's unit, to make room for the factors' fractions."""
+        bits = _LOST_BITS + 2 * FINE_BITS
+        whole = encryptor.encrypt_symmetric(self.factor(values >> bits))
+        return self._plus(whole, np.rint((values & 2**bits - 1) * self._step).astype(np.int64))
 
     def factor(self, values: Ints) -> seal.Plaintext:
         return self.plaintext(values & self.plain_modulus - 1)
@@ -115,7 +118,7 @@ class WordScheme(_Scheme):
         return answer, ((high + low / first) / second * WORDS).astype(np.uint64).view(np.int64)
 
     def share(self, decrypted: seal.Plaintext) -> Ints:
-        return self.coefficients(decrypted) << _FRACTION_BITS
+        return self.coefficients(decrypted) << _LOST_BITS
 
     def _plus(self, ciphertext: seal.Ciphertext, addend: Ints) -> bytes:
         """Add to the first of a ciphertext's two polynomials. Its stored form ends with them, prime by prime."""

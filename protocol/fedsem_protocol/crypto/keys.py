@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from nacl.bindings import crypto_scalarmult
 from nacl.public import PrivateKey, PublicKey
 
+from fedsem_estimation.arrays import Floats
 from fedsem_protocol.crypto.pseudonyms import Words
 from fedsem_protocol.wire.codec import violation
 
@@ -47,6 +48,12 @@ class Stream:
         for start in range(0, length, len(_ZEROS)):
             self._cipher.update_into(_ZEROS[: length - start], drawn[start:].data)
         return drawn[:length].view("<u8").reshape(shape)
+
+
+def dither(*shape: int) -> Floats:
+    """Draw private numbers that are uniform between 0 and 1."""
+    count = math.prod(shape)
+    return (Stream(fresh_secret()).words(-(-count // 2)).view("<u4")[:count] * 2.0**-32).reshape(shape)
 
 
 class Keyring:

@@ -57,7 +57,7 @@ class Hellos(Message, frozen=True):
     envelopes: tuple[Envelope, ...]
 
 
-class Upload(Message, frozen=True):
+class Upload(_Salted, frozen=True):
     """A stretch of a node's stream of pseudonyms or masked rows. None ends each run of blocks."""
 
     kind = "upload"
