@@ -29,7 +29,7 @@ Any status but 200 comes with a `Problem` in JSON. After no answer, a 429 or a 5
 docs/http.md has the routes by which an admin or a rehearsal makes invitations, tokens and grants.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -194,7 +194,7 @@ class StudySync(Struct, frozen=True):
 
 
 class OtherStudy(Struct, frozen=True):
-    terms: dict[str, object]
+    terms: dict[str, Any]
     """The fields of its `StudyTerms`."""
     dataset: str
 
