@@ -39,6 +39,6 @@ def describe(status: Status) -> str:
         state = f"waiting for the return of {', '.join(wait['node'] for wait in status['waiting_for'])}"
     elif state == "running" and status["round"]:
         busy = ", ".join(node["node"] for node in nodes if node["state"] != "answered")
-        purpose = "" if is_study else f" ({status['purpose']})"
-        state = f"round {status['round']}{purpose}, {f'waiting for {busy}' if busy else 'computing'}"
+        step = status["step" if is_study else "purpose"]
+        state = f"round {status['round']} ({step}), {f'waiting for {busy}' if busy else 'computing'}"
     return printable(f"{'Study' if is_study else 'Job'} {status['id']}: {state}")

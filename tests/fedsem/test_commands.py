@@ -150,6 +150,11 @@ def test_a_hold_names_its_node_and_rules():
     assert describe({"id": "j", "state": "held", "nodes": nodes}).endswith("at clinic (new-roster)")
 
 
+def test_a_study_that_is_opening_shows_its_step():
+    status = {"id": "s", "title": "", "state": "running", "nodes": [], "waiting_for": [], "round": 2}
+    assert "round 2 (linkage, 40% done)" in describe(status | {"purpose": "Why", "step": "linkage, 40% done"})
+
+
 def test_the_demo_agrees_with_the_pooled_fit_and_stays_up():
     with subprocess.Popen([*FEDSEM, "demo", "--serve"], stdout=subprocess.PIPE, text=True) as demo:
         try:

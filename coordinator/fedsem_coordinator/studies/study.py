@@ -43,6 +43,8 @@ class StudyStatus:
     ended_by: str | None
     """This is `date`, or a role and a name as in `researcher:ada` or `node:clinic`."""
     round: int
+    step: str
+    """This is what a job calls the `purpose` of its round."""
     nodes: list[NodeProgress]
     waiting_for: list[Wait]
     message: str
@@ -99,6 +101,7 @@ class Study:
             ended=self.ended,
             ended_by=self.ended_by,
             round=opening.round,
+            step=opening.purpose,
             nodes=opening.nodes,
             waiting_for=opening.waiting_for,
             message=opening.message,
