@@ -233,7 +233,8 @@ class Network:
             return release.fit(analysis, "job2")
         job = structs.replace(self.opening, id="job2", analysis=analysis.needs)
         with self.running(job) as link:
-            return fit_federated(analysis, job, self.identities[COORDINATOR], link, Silent(), release.linkage)
+            reused = release.reused(analysis.needs)
+            return fit_federated(analysis, job, self.identities[COORDINATOR], link, Silent(), *reused)
 
     def sent(self, kind):
         return [envelope for envelope in self.traffic if envelope.header.kind == kind]

@@ -8,7 +8,11 @@ from hypothesis import strategies as st
 from fedsem_base.errors import FedsemError
 from fedsem_estimation.analysis import Analysis
 from fedsem_estimation.options import Options
+from fedsem_estimation.statistics.queries import TrialQuery
+from fedsem_estimation.statistics.weights import unweighted
 from fedsem_protocol.coordinator.release import MAX_FOURTH_WORK
+from fedsem_protocol.wire.codec import decode
+from fedsem_protocol.wire.messages import Ask
 from tests.protocol.harness import Network, dataset, table
 from tests.protocol.layouts import clustered_data, factor_data, punch_holes, scatter
 from tests.protocol.test_fit import assert_equal_fits, pooled_fit
@@ -149,3 +153,25 @@ def test_a_study_stores_the_fourth_moments_of_split_rows(monkeypatch, is_afforda
         result = network.fit_in(release, FACTOR, estimator=estimator)
         assert (result["federation"]["rounds"] == 0) == is_affordable
         assert_equal_fits(result, pooled_fit(FACTOR, table(columns), estimator=estimator))
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("y ~ a + b + a:b", {"group": "g", "group_order": ["v", "u"]}),
+        ("y ~ b", {"fixed_x": True}),
+        ("y ~ b + a", {"cluster": "c", "sampling_weights": "w"}),
+    ],
+)
+def test_a_robust_fiml_fit_in_a_study_asks_no_trial_point(model, options):
+    rng = np.random.default_rng(6)
+    columns = dict(zip("abwy", rng.gamma(3, size=(4, 300)), strict=True))
+    columns |= {name: punch_holes(rng, columns, 0.1)[name] for name in "ay"}
+    labels = {"g": list(rng.choice(["u", "v"], 300)), "c": list(rng.integers(0, 60, 300))}
+    network = Network(apart(columns, "ay", "bw", labels=labels))
+    options = {"estimator": "MLR", "missing": "fiml", "fixed_x": False} | options
+    of_study = {"group": "g"} | options | {"fixed_x": False}
+    release = network.release(Analysis("y ~ a + b + a:b", Options(**of_study)).needs)
+    assert_equal_fits(network.fit_in(release, model, **options), pooled_fit(model, table(columns, labels), **options))
+    asked = [query for each in network.sent("ask") for query in decode(each.body, Ask).queries]
+    assert sum(isinstance(unweighted(query), TrialQuery) for query in asked) <= 4  # These only find the scales.

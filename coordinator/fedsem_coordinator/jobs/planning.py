@@ -86,8 +86,8 @@ class Planner:
         warnings = release.description["warnings"] if release else status.warnings()
 
         def attempt(job: Job, identity: Identity, link: RelayLink, progress: Progress) -> bytes:
-            linkage = release.linkage if release else None
-            outcome = fit_federated(analysis, job, identity, link, progress, linkage)
+            reused = release.reused(analysis.needs) if release else (None, None)
+            outcome = fit_federated(analysis, job, identity, link, progress, *reused)
             for result in by_name(outcome).values():
                 result["warnings"] += [each for each in warnings if each not in result["warnings"]]
             return msgspec.json.encode(outcome)

@@ -73,6 +73,17 @@ class StoredMoments(Struct, frozen=True):
         noise = max(answer.noise for answer in answers)
         return cls(needs.variables, summary.centre, summary.scale, tuple(groups), summary.attrition, noise)
 
+    def restated(self, variables: Sequence[str], centre: Floats, scale: Floats) -> "StoredMoments":
+        """Give the second moments of a single level about another centre and scale of some variables."""
+        chosen = [self.variables.index(name) for name in variables]
+        centres, scales, groups = self.centre.copy(), self.scale.copy(), []
+        centres[chosen], scales[chosen] = centre, scale
+        for group in self.groups:
+            change = np.tile(np.diag(np.append(1, self.scale / scales)), (len(group.observed), 1, 1))
+            change[:, 0, 1:] = group.observed * (self.centre - centres) / scales
+            groups.append(structs.replace(group, products=change.mT @ group.products @ change, fourth=None))
+        return structs.replace(self, centre=centres, scale=scales, groups=tuple(groups))
+
 
 class StoredStatistics:
     """A `StatisticsSource` for an analysis whose variables and groups are among the stored ones."""

@@ -6,6 +6,8 @@ from typing import cast
 from fedsem_estimation.analysis import Analysis
 from fedsem_estimation.compare import about_protection
 from fedsem_estimation.result import FederationRecord, FitWarning, ResultRecord, ResultSetRecord, by_name
+from fedsem_estimation.statistics.partly_stored import PartlyStored
+from fedsem_estimation.statistics.stored import StoredMoments
 from fedsem_protocol.coordinator.federation import Federation
 from fedsem_protocol.coordinator.partition import Linkage
 from fedsem_protocol.coordinator.progress import Progress
@@ -25,11 +27,12 @@ def fit_federated(
     link: RelayLink,
     progress: Progress,
     linkage: Linkage | None = None,
+    stored: StoredMoments | None = None,
 ) -> Outcome:
-    """Run one attempt at a job, from the first round to the result. A fit in a study brings its release's `linkage`."""
+    """Run one attempt at a job, from the first round to the result. A fit in a study brings `Release.reused`."""
     federation = Federation(Rounds(job, identity, link, progress), linkage)
     statistics = FederatedStatistics(federation, analysis.needs)
-    outcome = analysis.run(statistics)
+    outcome = analysis.run(PartlyStored(statistics, stored, analysis.needs) if stored else statistics)
     outcome = in_study(outcome) if job.study else outcome
     return annotated(outcome, federation.record(), federation.warnings(statistics.summary.attrition))
 

@@ -66,6 +66,11 @@ class Release(Struct, frozen=True):
             return False
         return not needs.higher_moments or self._stored(needs.group).groups[0].fourth is not None
 
+    def reused(self, needs: DataNeeds) -> tuple[Linkage, StoredMoments | None]:
+        """Give what an analysis that takes rounds need not ask for again. Only FIML asks for many second moments."""
+        is_reused = self.moments and needs.missing == "fiml" and not (needs.two_level or needs.ordered)
+        return self.linkage, self._stored(needs.group) if is_reused else None
+
     def fit(self, analysis: Analysis, job: str) -> Outcome:
         """Fit an analysis that the release `determines`."""
         needs = analysis.needs

@@ -99,7 +99,7 @@ class Consortium:
         analysis = Analysis(model, Options(**options))
         job = structs.replace(self.opening, id=next(self._jobs), analysis=analysis.needs)
         self.begin()
-        return self._fit(analysis, job, self.release.linkage)
+        return self._fit(analysis, job, *self.release.reused(analysis.needs))
 
     @property
     def found(self):
@@ -114,6 +114,6 @@ class Consortium:
         assert refusal.value.code in (codes or ["rejected"])
         assert self.network.sent("share") == self.network.sent("kinds") == []
 
-    def _fit(self, analysis, job, *linkage):
+    def _fit(self, analysis, job, *reused):
         with self.network.running(job) as link:
-            return fit_federated(analysis, job, self.identities[COORDINATOR], link, Silent(), *linkage)
+            return fit_federated(analysis, job, self.identities[COORDINATOR], link, Silent(), *reused)
