@@ -88,7 +88,8 @@ def require_table(name: str, options: Mapping[str, Any]) -> None:
     """Refuse, before fitting, a table that no fit with these options has."""
     if name not in LAYOUTS:
         raise ModelError("unknown-table", f"There is no table {name!r:.60}. The tables are {', '.join(LAYOUTS)}.")
-    if name in Options.model_fields and not options.get(name):
+    # An option of the same name asks for a table, but constraints may also be written in the model.
+    if name in Options.model_fields.keys() - {"constraints"} and not options.get(name):
         raise _not_computed(name)
 
 

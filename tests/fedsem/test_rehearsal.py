@@ -47,7 +47,7 @@ def test_a_bad_column_fails_only_the_jobs_that_use_it(client):
     with pytest.raises(fedsem.DataError, match="weight at Stadtische-Klinik") as failure:
         client.fit("x1 ~ weight")
     assert failure.value.code == "bad-column"
-    assert "line 398 is not a number" in failure.value.message
+    assert "line 398 has words or signs beside its number" in failure.value.message
     assert "12kg" not in failure.value.message
 
 
