@@ -108,6 +108,11 @@ class Cohort:
             found.setdefault((stratum.grouping, stratum.group), []).append(stratum)
         return list(found.values())
 
+    def among(self, rows: Ints) -> Ints:
+        """Give those of the table's rows that the release has, each once and in order."""
+        rows = np.unique(rows)
+        return rows[self.all_rows.take(np.searchsorted(self.all_rows, rows), mode="clip") == rows]
+
     def by_row(self, values: Ints) -> Ints:
         """Rearrange values that go with the exposure's rows, so that the table's rows index them."""
         found = np.zeros(len(self.table), values.dtype)

@@ -8,6 +8,7 @@ from fedsem_estimation.arrays import Bools, Ints
 from fedsem_estimation.statistics import patterns
 from fedsem_node.disclosure.cohort import Stratum
 from fedsem_node.disclosure.columns import ScreenedColumn, distinct
+from fedsem_node.disclosure.companions import Companions
 from fedsem_node.disclosure.crossings import nearly_constant_within, slices_of, small_cells
 from fedsem_node.disclosure.findings import Concern, listed, people
 from fedsem_node.disclosure.proposal import Proposal
@@ -19,16 +20,15 @@ _EXACT = 1e-7
 
 
 def coincidences(proposal: Proposal, sparse: Sparse) -> Iterator[Concern]:
-    names, exposed = set[str](), []
+    found = [
+        each for pair in (Companions(proposal) if len(sparse) > 1 else ()) for each in _apart(proposal, *pair, sparse)
+    ]
     reach, weights = Reach(proposal.cohort), weightings(proposal)
-    for stratum in proposal.sound if len(sparse) > 1 or reach.most_degree > 1 else ():
+    for stratum in proposal.sound if reach.most_degree > 1 else ():
         slices = slices_of(reach, stratum, sparse)
-        cells = [*small_cells(proposal, stratum, slices, weights), *nearly_constant_within(proposal, stratum, slices)]
-        for columns, rows in (*_combinations(proposal, stratum, sparse), *cells):
-            names.update(column.name for column in columns)
-            exposed.append(rows)
-    if exposed:
-        rows = np.unique(np.concatenate(exposed))
+        found += [*small_cells(proposal, stratum, slices, weights), *nearly_constant_within(proposal, stratum, slices)]
+    if found and len(rows := proposal.cohort.among(np.concatenate([rows for _, rows in found]))):
+        names = {column.name for columns, _ in found for column in columns}
         detail = (
             f"Rare combinations of {listed(sorted(names), 6)} set apart "
             f"{people(len(rows), proposal.cohort.population.unit)}. The sums would show their other values."
@@ -37,10 +37,12 @@ def coincidences(proposal: Proposal, sparse: Sparse) -> Iterator[Concern]:
         yield Concern(proposal.finding("near-constant", cause, rows, detail), rows, is_about_values=True)
 
 
-def _combinations(proposal: Proposal, stratum: Stratum, sparse: Sparse) -> Iterator[tuple[list[ScreenedColumn], Ints]]:
+def _apart(
+    proposal: Proposal, stratum: Stratum, companions: list[ScreenedColumn], sparse: Sparse
+) -> Iterator[tuple[list[ScreenedColumn], Ints]]:
     if not (own := [column for column in released_columns(stratum) if column in sparse]):
         return
-    columns = distinct([*own, *filter(sparse.__contains__, proposal.further_columns(stratum))])
+    columns = distinct([*own, *filter(sparse.__contains__, companions)])
     if len(columns) > 1 and stratum.width + len(columns) - len(own) > 2:
         differs = np.array([sparse[column].sides[0][stratum.rows] for column in columns]).T
         kinds, kind = patterns.distinct(patterns.pack(differs), len(columns))

@@ -1,6 +1,6 @@
 """The columns that the rules look at: a job's variables, and the parts that they are made of."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -52,6 +52,10 @@ class ScreenedColumn:
 def distinct(columns: Iterable[ScreenedColumn], without: Iterable[ScreenedColumn] = ()) -> list[ScreenedColumn]:
     excluded = set(without)
     return [column for column in dict.fromkeys(columns) if column not in excluded]
+
+
+def with_parts(columns: Collection[ScreenedColumn]) -> list[ScreenedColumn]:
+    return distinct([*columns, *(part for column in columns for part in column.parts)])
 
 
 def read(table: DataTable, columns: Iterable[ScreenedColumn], rows: Ints) -> Floats:

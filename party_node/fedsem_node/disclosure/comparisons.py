@@ -1,8 +1,8 @@
 """Whom the combinations of some sets single out, beyond what a custodian has accepted."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,30 +24,36 @@ class Comparison:
 
     sets: tuple[int, ...]
     accepted: tuple[int, ...]
-    """Whomever these already single out is not counted again, unless their hat value rises by over a tenth."""
+    """Whomever these put beyond doubt is not counted again, unless their hat value rises by over a tenth."""
     fewest: int
     columns: tuple[frozenset[str], ...] = ()
     """Each set's columns, if `fewest` comes of their number."""
     widened: frozenset[int] = frozenset()
     """The accepted sets that gain columns. That moves no hat value, but their combinations carry more."""
 
-    def parts(self, rules: Rules, above: float) -> list["Comparison"]:
+    @property
+    def known(self) -> tuple[int, ...]:
+        """The sets whose combinations have been judged with all the columns that they now have."""
+        return tuple(at for at in self.accepted if at not in self.widened)
+
+    def parts(self, rules: Rules, above: float) -> list["Comparison"] | None:
         """A combination carries only the columns that all its sets have, so compare the sets that share each list.
 
-        Lists that need no more than `above` units are passed over.
+        Lists that need no more than `above` units are passed over. Return None if there are too many.
         """
         if not self.columns:
             return [self]
-        shared = {each for at, each in zip(self.sets, self.columns, strict=True) if at not in self.accepted}
+        known = set(self.known)
+        shared = {each for at, each in zip(self.sets, self.columns, strict=True) if at not in known}
         for columns in set(self.columns):
             shared |= {both for each in shared if rules.fewest_in_difference(len(both := each & columns)) > above}
             if len(shared) > _MOST_PARTS:
-                return [self]
+                return None
         parts = []
         for columns in sorted(shared, key=sorted):
             sets = tuple(at for at, each in zip(self.sets, self.columns, strict=True) if columns <= each)
             fewest = min(self.fewest, rules.fewest_in_difference(len(columns)))
-            parts.append(Comparison(sets, tuple(at for at in sets if at in self.accepted), fewest))
+            parts.append(Comparison(sets, tuple(at for at in sets if at in known), fewest))
         return parts
 
 
@@ -62,32 +68,42 @@ class SingledOut:
 
 
 def singled_out(
-    regression: Regression, comparison: Comparison, rules: Rules, is_counted: Bools
+    regression: Regression, comparison: Comparison, rules: Rules, is_counted: Bools, approved: Collection[int]
 ) -> Iterator[SingledOut]:
-    """`is_counted` marks the atoms that are not a finding of another rule already."""
-    sets, fewest = comparison.sets, comparison.fewest
-    highest = regression.hats(sets)[is_counted[regression.suspects]].max(initial=0)
+    """`is_counted` marks the atoms that are not a finding of another rule already. A custodian has seen `approved`."""
+    fewest = comparison.fewest
+    highest = regression.hats(comparison.sets)[is_counted[regression.suspects]].max(initial=0)
     if highest * fewest <= ROUNDING:
         return
     if is_counted.all():
         with suppress(UndecidedError):
-            known = [at for at in comparison.accepted if at not in comparison.widened]
-            if narrow := regression.narrow(sets, known, fewest):
-                yield SingledOut(comparison, narrow.atoms, narrow.coefficients[:, None], [fewest - narrow.size])
+            is_narrow = False
+            for found in _narrow(regression, comparison, rules, 1 / highest):
+                is_narrow = True
+                yield found
             if highest * fewest > _DOUBTFUL * ROUNDING:
-                for part in [comparison] if narrow else comparison.parts(rules, _DOUBTFUL / highest):
+                parts = None if is_narrow else comparison.parts(rules, _DOUBTFUL / highest)
+                for part in parts or [comparison]:
                     yield from _too_high(regression, part, _DOUBTFUL / part.fewest, is_counted)
             return
-    yield from _too_high(regression, _without_proof(regression, comparison), 1 / fewest, is_counted)
+    # Earlier sets may have passed on a search alone, which says nothing of their combinations with the new ones.
+    seen = tuple(at for at in comparison.known if at in approved)
+    yield from _too_high(regression, replace(comparison, accepted=seen), 1 / fewest, is_counted)
 
 
-def _without_proof(regression: Regression, comparison: Comparison) -> Comparison:
-    """Nobody has accepted the high hat values of sets that passed because no combination of them is too narrow."""
-    accepted = tuple(at for at in comparison.accepted if at not in comparison.widened)
-    with suppress(UndecidedError):
-        if accepted and regression.hats(accepted).max() * comparison.fewest <= _DOUBTFUL:
-            accepted = accepted if regression.narrow(accepted, (), comparison.fewest) else ()
-    return Comparison(comparison.sets, accepted, comparison.fewest)
+def _narrow(regression: Regression, comparison: Comparison, rules: Rules, above: float) -> Iterator[SingledOut]:
+    """A combination that known sets could make already is a new one if it now carries more columns."""
+
+    def search(each: Comparison) -> Iterator[SingledOut]:
+        for found in regression.narrow(each.sets, each.known, each.fewest):
+            yield SingledOut(each, found.atoms, found.coefficients[:, None], [each.fewest - found.size])
+
+    yield from search(comparison)
+    if comparison.columns and comparison.known and any(regression.narrow(comparison.known, (), comparison.fewest)):
+        if (parts := comparison.parts(rules, above)) is None:
+            raise UndecidedError
+        for part in parts:
+            yield from search(part)
 
 
 def _too_high(regression: Regression, comparison: Comparison, limit: float, is_counted: Bools) -> Iterator[SingledOut]:
@@ -95,7 +111,7 @@ def _too_high(regression: Regression, comparison: Comparison, limit: float, is_c
     if hats.max() <= limit * ROUNDING:
         return
     before = regression.hats(comparison.accepted)
-    allowed = np.maximum(limit, _RISE * before * (before * comparison.fewest > ROUNDING))
+    allowed = np.maximum(limit, _RISE * before * (before * comparison.fewest > _DOUBTFUL * ROUNDING))
     if len(found := np.flatnonzero(hats > allowed * ROUNDING)):
         worst = found[np.argsort(-hats[found])[:_MOST_EXAMINED]]
         coefficients, rise = regression.coefficients(comparison.sets, worst), (hats - before)[worst]

@@ -10,12 +10,19 @@ _FOR_EACH = 3
 
 
 def decoys(proposal: Proposal, rows: Ints) -> Ints:
-    """Each exposed person takes along those of their strata who follow them in the secret order.
+    """Each exposed person takes along those who follow them in the secret order, and have the same holders.
 
-    So a person has the same decoys each time, and two lists of those left out differ by decoys too.
+    So a peer sees all the decoys of anyone whom it has. They are the same under any grouping, and two lists of those
+    left out differ by decoys too.
     """
-    strata = [each.rows for each in proposal.cohort.partitions[0] if np.isin(rows, each.rows).any()]
-    pool = np.setdiff1d(np.concatenate(strata), rows)
+    cohort = proposal.cohort
+    segment, rows = cohort.by_row(cohort.exposure.segment), rows[cohort.shared[rows]]
+    shared, others = np.unique(segment[rows]), np.setdiff1d(np.flatnonzero(cohort.shared), rows)
+    found = (_followers(proposal, rows[segment[rows] == at], others[segment[others] == at]) for at in shared)
+    return np.concatenate([rows[:0], *found])
+
+
+def _followers(proposal: Proposal, rows: Ints, pool: Ints) -> Ints:
     each = max(_FOR_EACH, -(-proposal.rules.min_rows // len(rows)) - 1)
     if each * len(rows) >= len(pool):
         return pool

@@ -11,7 +11,7 @@ from fedsem_node.disclosure.comparisons import Comparison, singled_out
 from fedsem_node.disclosure.family import Regression
 from fedsem_node.disclosure.findings import Concern, Dilution, Finding, listed, people
 from fedsem_node.disclosure.fingerprints import BUCKETS
-from fedsem_node.disclosure.ledger import Entry
+from fedsem_node.disclosure.ledger import Entry, Released
 from fedsem_node.disclosure.proposal import Proposal
 from fedsem_node.disclosure.unit_sets import membership
 
@@ -77,14 +77,14 @@ def changed_values(proposal: Proposal) -> Iterator[Concern]:
         yield Concern(Finding("differencing", detail, shared, "changed values", count), dilutions=dilutions)
 
 
-def by_column(proposal: Proposal, inputs: set[str], fewest: int) -> Comparison | None:
-    """Compare the sets over which these columns have left, unless the release adds none."""
-    before, accepted = set[int](), set[int]()
-    for release in proposal.earlier:
-        if inputs <= release.inputs | release.labels:
-            before.update(_having(release.entries, inputs - release.labels))
-            accepted = set(before) if release.is_accepted else accepted
-    now = before.union(_having(proposal.entries.values(), inputs - proposal.cohort.labels))
+def by_column(proposal: Proposal, inputs: set[str], fewest: int, implied: Iterable[int] = ()) -> Comparison | None:
+    """Compare the sets over which these columns have left or are `implied`, unless the release adds none."""
+    releases = [each for each in proposal.earlier if inputs <= each.inputs | each.labels]
+    before, accepted = (
+        {at for each in some for at in _having(each.entries, inputs - each.labels)}
+        for some in (releases, _approved(releases))
+    )
+    now = before.union(_having(proposal.entries.values(), inputs - proposal.cohort.labels), implied)
     return None if now == before else Comparison(tuple(sorted(now)), tuple(sorted(accepted)), fewest)
 
 
@@ -104,8 +104,9 @@ def exposed(proposal: Proposal, comparisons: Sequence[Comparison], among: Bools 
     is_exposed, weights = np.zeros_like(is_counted), Counter[int]()
     sound = {proposal.entries[each].set: each for each in proposal.sound}
     worst: dict[int, tuple[float, Comparison, Floats]] = {}
+    approved = {entry.set for release in _approved(proposal.earlier) for entry in release.entries}
     for each in dict.fromkeys(comparisons):
-        for found in singled_out(regression, each, proposal.rules, is_counted):
+        for found in singled_out(regression, each, proposal.rules, is_counted, approved):
             compared = found.comparison.sets
             is_exposed[found.atoms] = True
             weights.update(dict(zip(compared, np.abs(found.coefficients).sum(axis=1).tolist(), strict=True)))
@@ -179,6 +180,11 @@ def _by_order(proposal: Proposal, further: frozenset[str] = frozenset()) -> Iter
         widened = frozenset(at for at in accepted if any(held[name] > 1 for name in gained.get(at, ())))
         if sets != accepted or widened:
             yield Comparison(sets, accepted, fewest, tuple(frozenset(inputs[at] & wanted) for at in sets), widened)
+
+
+def _approved(releases: list[Released]) -> list[Released]:
+    """Give those up to the last one whose findings a custodian accepted."""
+    return releases[: max((count for count, each in enumerate(releases, 1) if each.is_accepted), default=0)]
 
 
 def _having(entries: Iterable[Entry], inputs: set[str]) -> Iterator[int]:

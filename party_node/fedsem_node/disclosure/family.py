@@ -4,7 +4,7 @@ Regress on the sets' indicators. If a combination of them covers k units, one of
 So where no hat value exceeds 1/m, no combination covers fewer than m units, however many sets there are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics.chunks import row_numbers, slices
-from fedsem_node.disclosure.narrow_combinations import ROUNDING, UndecidedError, narrow_combination, null_space
+from fedsem_node.disclosure.narrow_combinations import ROUNDING, UndecidedError, narrow_combinations, null_space
 from fedsem_node.disclosure.unit_sets import UnitSet, membership, overlaps_with, refined, weighted_overlaps
 
 _NULL_ROOT = 1e-14
@@ -89,8 +89,8 @@ class Regression:
         places = [self._places[number] for number in numbers]
         return self._hats(places, _whitening(self._overlaps(places)), self._member[places])
 
-    def narrow(self, numbers: Sequence[int], known: Sequence[int], fewest: int) -> Combination | None:
-        """Find a combination of these sets, but not of the `known` ones alone, that covers under `fewest` units.
+    def narrow(self, numbers: Sequence[int], known: Sequence[int], fewest: int) -> Iterator[Combination]:
+        """Find combinations of these sets, but not of the `known` ones alone, that cover under `fewest` units.
 
         Raise `UndecidedError` if there are too many small atoms, or too many ways to combine them.
         """
@@ -102,12 +102,11 @@ class Regression:
         old = _whitening(overlaps[np.ix_(is_known, is_known)]) @ overlaps[is_known] @ whitening.T
         is_open = ~np.isin(self._small, self._dissolved_atoms(places))
         small, atoms = self._small[is_open], whitening @ self._small_member[places][:, is_open]
-        basis = null_space(whitening @ self._large_overlaps[np.ix_(places, places)] @ whitening.T)
-        found = narrow_combination(basis, atoms, self._counts[small], np.eye(len(whitening)) - old.T @ old, fewest)
-        if found is None:
-            return None
-        covered = small[np.abs(found @ atoms) > _ZERO]
-        return Combination(found @ whitening, covered, int(self._counts[covered].sum()))
+        sizes, whole = self._counts[small], np.eye(len(whitening))
+        basis = null_space(whole - (atoms * sizes) @ atoms.T)
+        for found in narrow_combinations(basis, atoms, sizes, whole - old.T @ old, fewest):
+            covered = small[np.abs(found @ atoms) > _ZERO]
+            yield Combination(found @ whitening, covered, int(self._counts[covered].sum()))
 
     def coefficients(self, numbers: Sequence[int], suspects: Ints) -> Floats:
         """Return, sets by suspects, the combination of these sets that comes nearest to singling each one out."""
@@ -153,11 +152,6 @@ class Regression:
     @cached_property
     def _small_member(self) -> Bools:
         return membership(self._sets, self._family.examples[self._small])
-
-    @cached_property
-    def _large_overlaps(self) -> Floats:
-        large = np.flatnonzero(self._counts >= self._fewest)
-        return self._over(np.setdiff1d(large, self._dissolved_atoms(range(len(self._sets)))))
 
     def _over(self, atoms: Ints) -> Floats:
         return weighted_overlaps(self._sets, self._family.examples[atoms], self._counts[atoms])

@@ -34,7 +34,7 @@ def high_leverage(read: Callable[[Ints], Floats], rows: Ints, products: CentredP
         else:
             # A chunk's products give the sum of its hat values. If that is within the limit, it need not be read.
             inverse, lowest = whitening.T @ whitening, np.min(limit)
-            places = list(compress(places, (np.vdot(inverse, chunk) > lowest for chunk in products.by_chunk)))
+            places = list(compress(places, (not np.vdot(inverse, chunk) <= lowest for chunk in products.by_chunk)))
         for place in places:
             whitened = design(place) @ whitening.T
             found.append(rows[place][np.einsum("nk,nk->n", whitened, whitened) > limits[place]])

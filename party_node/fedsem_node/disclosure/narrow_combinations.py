@@ -4,6 +4,8 @@ Each atom is either outside the combination, which takes a dimension away, or in
 units. The search branches on that, and hat values on the atoms that are still open end most branches at once.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fedsem_estimation.arrays import Floats, Ints
@@ -21,8 +23,8 @@ class UndecidedError(Exception):
     """The search would take too long."""
 
 
-def narrow_combination(basis: Floats, atoms: Floats, sizes: Ints, is_new: Floats, fewest: int) -> Floats | None:
-    """Return a new combination of the rows of `basis` that covers fewer than `fewest` units, or None if there is none.
+def narrow_combinations(basis: Floats, atoms: Floats, sizes: Ints, is_new: Floats, fewest: int) -> Iterator[Floats]:
+    """Yield new combinations of the rows of `basis` that cover fewer than `fewest` units, until they span all such.
 
     The coordinates are orthonormal over all units. A combination's product with a column of `atoms` is its value on
     that atom. It is new unless its product with the projection `is_new` is zero.
@@ -30,7 +32,7 @@ def narrow_combination(basis: Floats, atoms: Floats, sizes: Ints, is_new: Floats
     branches = [(basis, np.arange(len(sizes)), fewest)]
     for _ in range(min(_MOST_BRANCHES, _MOST_WORK // max(1, len(basis) * atoms.size))):
         if not branches:
-            return None
+            return
         basis, undecided, room = branches.pop()
         if (is_large := sizes[undecided] >= room).any():
             basis, undecided = _zero_on(basis, atoms[:, undecided[is_large]]), undecided[~is_large]
@@ -38,8 +40,10 @@ def narrow_combination(basis: Floats, atoms: Floats, sizes: Ints, is_new: Floats
             continue
         values = basis @ atoms[:, undecided]
         roots, axes = np.linalg.eigh((values * sizes[undecided]) @ values.T)
-        if (found := _newest(axes[:, roots < _NEARLY_ZERO].T @ basis, is_new)) is not None:
-            return found
+        while (found := _newest(axes[:, roots < _NEARLY_ZERO].T @ basis, is_new)) is not None:
+            yield found
+            novel = is_new @ found
+            is_new = is_new - np.outer(novel, novel) / (novel @ novel)
         hats = (axes.T[roots >= _NULL] @ values) ** 2
         hats = (hats / roots[roots >= _NULL, None]).sum(axis=0)
         if (is_high := hats * room > ROUNDING).any():
@@ -48,7 +52,6 @@ def narrow_combination(basis: Floats, atoms: Floats, sizes: Ints, is_new: Floats
             branches += [(_zero_on(basis, atoms[:, [atom]]), others, room), (basis, others, room - sizes[atom])]
     if branches:
         raise UndecidedError
-    return None
 
 
 def null_space(products: Floats, below: float = _NEARLY_ZERO) -> Floats:

@@ -9,6 +9,7 @@ from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.rows.products import CentredProducts
 from fedsem_node.disclosure.columns import read
+from fedsem_node.disclosure.companions import Companions
 from fedsem_node.disclosure.findings import Concern, people
 from fedsem_node.disclosure.leverage import high_leverage
 from fedsem_node.disclosure.proposal import Proposal
@@ -17,11 +18,9 @@ from fedsem_node.disclosure.proposal import Proposal
 def outliers(proposal: Proposal) -> Iterator[Concern]:
     cohort, limit = proposal.cohort, proposal.rules.max_leverage
     found = [cohort.rows[:0]]
-    for stratum in proposal.sound:
-        if stratum.columns:
-            columns = [*stratum.columns, *proposal.further_columns(stratum)]
-            products = cohort.table.products([column.expression for column in columns], stratum.rows)
-            found.append(high_leverage(partial(read, cohort.table, columns), stratum.rows, products, limit))
+    for stratum, columns in Companions(proposal):
+        products = cohort.table.products([column.expression for column in columns], stratum.rows)
+        found.append(high_leverage(partial(read, cohort.table, columns), stratum.rows, products, limit))
     if (
         cohort.exposure.cluster is not None
         and cohort.needs.two_level
@@ -29,7 +28,7 @@ def outliers(proposal: Proposal) -> Iterator[Concern]:
         and cohort.columns
     ):
         found.append(_within_clusters(proposal))
-    if len(rows := np.unique(np.concatenate(found))):
+    if len(rows := cohort.among(np.concatenate(found))):
         earlier = ", with those that have left before," if proposal.earlier else ""
         detail = (
             f"The columns{earlier} single out {people(len(rows), cohort.population.unit)}. The usual causes are an "

@@ -22,8 +22,6 @@ from fedsem_node.disclosure.vault import Vault
 
 FEWEST_DRAWN = 30
 """Of fewer units than this, some draw of a bootstrap may hold just one. With 30, one in 3·10¹¹ draws does."""
-_ROOMY = 3
-"""With this many units for each column, ordinary rows have no high hat value."""
 
 
 @dataclass(frozen=True)
@@ -125,23 +123,6 @@ class Proposal:
         pairs = ((name, old) for name, old in zip(release.sketched, before, strict=True) if name in now)
         return {name: count for name, old in pairs if (count := int(np.count_nonzero(old != now[name])))}
 
-    def further_columns(self, stratum: Stratum) -> list[ScreenedColumn]:
-        """The columns under this stratum's variables, and those released before, that may combine with them.
-
-        A stratum too small for all of those is given only the earlier ones that left over much the same units.
-        """
-        parts = [part for column in stratum.columns for part in column.parts]
-        further = distinct([*parts, *self.earlier_columns], without=stratum.columns)
-        if len(stratum.rows) >= _ROOMY * (len(stratum.columns) + len(further)) or stratum not in self.entries:
-            return further
-        number, overlaps = self.entries[stratum].set, self.family.overlaps
-        is_alike = 3 * overlaps[number] >= overlaps[number, number] + overlaps.diagonal()
-        alike = [release for release in self.earlier if any(is_alike[entry.set] for entry in release.entries)]
-        inputs = set[str]().union(
-            *(entry.inputs | each.labels for each in alike for entry in each.entries if is_alike[entry.set])
-        )
-        return distinct([each for each in self._columns_of(alike) if each.inputs <= inputs], without=stratum.columns)
-
     def finding(self, rule: str, cause: str, rows: Ints, detail: str) -> Finding:
         cause = f"{cause} of clusters" if self.cohort.population.unit == "cluster" else cause
         return Finding(rule, detail, bool(self.cohort.shared[rows].any()), cause, len(rows))
@@ -231,9 +212,9 @@ class Proposal:
 
     @cached_property
     def earlier_columns(self) -> list[ScreenedColumn]:
-        return self._columns_of(self.earlier)
+        return self.columns_of(self.earlier)
 
-    def _columns_of(self, releases: Sequence[Released]) -> list[ScreenedColumn]:
+    def columns_of(self, releases: Sequence[Released]) -> list[ScreenedColumn]:
         """A repeat adds nothing to them."""
         if not releases or (self.is_repeat and self.cohort.needs.is_plain):
             return []

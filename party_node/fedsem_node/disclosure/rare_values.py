@@ -1,27 +1,30 @@
 """The rule `near-constant`: a few people who differ from all the others in a column, in a set or in a difference."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
 from fedsem_estimation.arrays import Bools, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.rows.table import DataTable
-from fedsem_node.disclosure.columns import ScreenedColumn, distinct, read
+from fedsem_node.disclosure.columns import ScreenedColumn, distinct, read, with_parts
 from fedsem_node.disclosure.differencing import MOST_SETS, by_column, exposed
 from fedsem_node.disclosure.findings import Concern, Finding, listed, people
 from fedsem_node.disclosure.proposal import Proposal
-from fedsem_node.disclosure.sparse import SparseColumn, commonest
+from fedsem_node.disclosure.sparse import Sparse, commonest, released_columns
 
 _HEAD_ROWS = 256
+_SAMPLE = 4096
+_EXACT = 1e-7
 
 
 def rare_values(proposal: Proposal) -> Iterator[Concern]:
     table, unit = proposal.cohort.table, proposal.cohort.population.unit
     found: dict[str, list[Ints]] = {}
     for stratum in proposal.sound:
-        columns = distinct([*stratum.columns, *(part for column in stratum.columns for part in column.parts)])
+        columns = with_parts(stratum.columns)
         for column, rows in near_constant(table, columns, stratum.rows, proposal.rules.min_differing):
             found.setdefault(column.name, []).append(rows)
     if found:
@@ -55,20 +58,41 @@ def made_from_personal_columns(proposal: Proposal) -> Iterator[Concern]:
         yield Concern(proposal.finding("near-constant", "personal columns", cohort.all_rows, detail))
 
 
-def rare_in_differences(proposal: Proposal, sparse: Mapping[ScreenedColumn, SparseColumn]) -> Iterator[Concern]:
+def rare_in_differences(proposal: Proposal, sparse: Sparse) -> Iterator[Concern]:
     """Among the people with one value of a sparse column, the hat values find a few in any combination of sets."""
     if not proposal.sound or not (proposal.earlier or len(proposal.cohort.partitions) > 1):
         return
-    own = proposal.cohort.columns.values()
-    for column in filter(sparse.__contains__, distinct([*own, *(part for each in own for part in each.parts)])):
+    own = [column for column in with_parts(proposal.cohort.columns.values()) if column in sparse]
+    for column in own:
         yield from few_in_difference(proposal, column, sparse[column].sides)
+    if own and (earlier := distinct(filter(sparse.__contains__, proposal.earlier_columns), without=own)):
+        for column, sets in _implied(proposal, earlier, sparse).items():
+            yield from few_in_difference(proposal, column, sparse[column].sides, sets)
 
 
-def few_in_difference(proposal: Proposal, column: ScreenedColumn, sides: Iterable[Bools]) -> Iterator[Concern]:
+def _implied(proposal: Proposal, earlier: list[ScreenedColumn], sparse: Sparse) -> dict[ScreenedColumn, list[int]]:
+    """Where an earlier column is a sum of this release's columns, its products leave again. Give those sets.
+
+    Whatever holds in a whole stratum holds in a sample of it.
+    """
+    found: dict[ScreenedColumn, list[int]] = {}
+    for stratum in filter(proposal.entries.__contains__, proposal.sound):
+        if own := [column for column in released_columns(stratum) if column in sparse]:
+            rows = stratum.rows[:: 1 + len(stratum.rows) // _SAMPLE]
+            values = np.array([sparse[column].sides[0][rows] for column in (*own, *earlier)], float).T
+            design, wanted = np.hsplit(values - values.mean(axis=0), [len(own)])
+            residuals = wanted - design @ np.linalg.lstsq(design, wanted)[0]
+            for column in compress(earlier, np.abs(residuals).max(axis=0) < _EXACT):
+                found.setdefault(column, []).append(proposal.entries[stratum].set)
+    return found
+
+
+def few_in_difference(
+    proposal: Proposal, column: ScreenedColumn, sides: Iterable[Bools], implied: Iterable[int] = ()
+) -> Iterator[Concern]:
     """Each of the `sides` marks rows of the table that the column sets apart."""
-    comparison = by_column(
-        proposal, column.inputs, max(proposal.rules.min_differing, proposal.fewest_in_drawn_difference)
-    )
+    fewest = max(proposal.rules.min_differing, proposal.fewest_in_drawn_difference)
+    comparison = by_column(proposal, column.inputs, fewest, implied)
     if comparison is None or len(comparison.sets) > MOST_SETS:
         return
     for side, among in enumerate(sides):

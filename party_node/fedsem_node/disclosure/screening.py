@@ -12,7 +12,7 @@ from fedsem_node.disclosure import gaps, higher_moments, ledger, resampling, sam
 from fedsem_node.disclosure.application import Application
 from fedsem_node.disclosure.cohort import Cohort, clusters_of
 from fedsem_node.disclosure.coincidences import coincidences
-from fedsem_node.disclosure.columns import distinct
+from fedsem_node.disclosure.columns import distinct, with_parts
 from fedsem_node.disclosure.differencing import changed_values, differences
 from fedsem_node.disclosure.extremes import dominant_powers
 from fedsem_node.disclosure.findings import Concern, Finding
@@ -130,7 +130,7 @@ class Screening:
         found: list[Sparse] = []
         for proposal in self.proposals:
             cohort = proposal.cohort
-            own = [*cohort.columns.values(), *(part for column in cohort.columns.values() for part in column.parts)]
+            own = with_parts(cohort.columns.values())
             columns = distinct([*own, *proposal.earlier_columns])
             found.append(sparse_columns(cohort.table, columns, cohort.all_rows) if own and proposal.sound else {})
         return found

@@ -257,6 +257,23 @@ def test_two_columns_that_differ_in_one_row(demonstrate, ours, jobs):
     demonstrate(attack, {"ours": ours}, ours["y"][VICTIM], {"leverage"})
 
 
+@pytest.mark.parametrize("in_parts", ["first", "second"])
+def test_two_such_columns_of_which_one_leaves_in_small_parts(demonstrate, ours, in_parts):
+    """The parts add up to the other job's rows. Many columns have left before, so no set has room for them all."""
+    fillers = normal(200, [f"f{number}" for number in range(70)], seed=2)
+    ours |= fillers | {"u": ours["x"] + (ROW == VICTIM), "part": ROW // 50}
+
+    def total(consortium, name, in_parts):
+        filters = [f"part == {number}" for number in range(4)] if in_parts else [""]
+        return sum(consortium.products([name, "y"], preparation=Preparation(each))[1, 2] for each in filters)
+
+    def attack(consortium):
+        consortium.products(["y", *fillers])
+        return -total(consortium, "x", in_parts == "first") + total(consortium, "u", in_parts == "second")
+
+    demonstrate(attack, {"ours": ours}, ours["y"][VICTIM], {"leverage"})
+
+
 @pytest.mark.parametrize("forms", ["dummy dummy", "filter dummy", "dummy filter", "filter filter"])
 def test_two_cut_points_with_one_person_between(demonstrate, ours, forms):
     ours["x"] = np.roll(ROW, VICTIM - 100) * 1.0
@@ -272,6 +289,25 @@ def test_two_cut_points_with_one_person_between(demonstrate, ours, forms):
 
     rules = {"leverage", "near-constant"} if forms == "dummy dummy" else {"differencing"}
     demonstrate(attack, {"ours": ours}, ours["y"][VICTIM], rules)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "rules"),
+    [
+        (("", "x > 99"), ("x < 80 | x > 100", "x > 100"), {"differencing", "near-constant"}),
+        (("", "x > 99"), ("x < 80 | x > 100", "x > 150", "x > 100 & x <= 150"), {"near-constant"}),
+        (("x > 39", "x > 99 | x < 40"), ("", "x > 100"), {"differencing"}),
+    ],
+)
+def test_dummies_of_two_releases_whose_rows_differ_widely(demonstrate, ours, first, second, rules):
+    """The dummies are zero in all the rows that only one of the releases has."""
+    ours["x"] = np.roll(ROW, VICTIM - 100) * 1.0
+
+    def marked(consortium, where, *conditions):
+        define = {f"z{number}": each for number, each in enumerate(conditions)}
+        return consortium.products([*define, "y"], preparation=Preparation(where, define))[1:-1, -1].sum()
+
+    demonstrate(lambda each: marked(each, *first) - marked(each, *second), {"ours": ours}, ours["y"][VICTIM], rules)
 
 
 def test_overlapping_listwise_subsets(demonstrate, ours):

@@ -83,18 +83,67 @@ def test_no_family_that_passes_covers_too_few_for_the_columns_that_it_shares(tmp
     assert rightly_held > 6
 
 
-def test_the_search_for_a_narrow_combination_agrees_with_brute_force():
-    rng, answers = np.random.default_rng(0), []
+def narrow_span(flags, fewest):
+    """Stack the combinations that lie within any few people, as rows of values on all of them."""
+    atoms, atom, sizes = np.unique(flags.T * 1.0, axis=0, return_inverse=True, return_counts=True)
+    few = (list(some) for count in range(1, fewest) for some in combinations(range(len(sizes)), count))
+    found = [np.zeros((1, len(atom)))]
+    for outside in (np.delete(atoms, some, 0) for some in few if sizes[some].sum() < fewest):
+        roots, axes = np.linalg.eigh(outside.T @ outside)
+        found.append((atoms @ axes[:, roots < 1e-9]).T[:, atom])
+    return np.concatenate(found)
+
+
+def test_the_search_finds_every_narrow_combination_that_brute_force_does():
+    """Some sets are known already, and the family has further sets, one of them dissolved, that are not compared."""
+    rng, counts = np.random.default_rng(0), []
     for _ in range(150):
-        atoms, fewest = rng.random((rng.integers(2, 7), 11)) < 0.6, int(rng.integers(3, 12))
-        flags = atoms[atoms.any(axis=1)].repeat(rng.integers(1, 6, 11), axis=1)
-        family = Family((), np.zeros((0, 0), int), np.zeros(flags.shape[1], int))
-        family = family.extended([[UnitSet.of(np.flatnonzero(rows))] for rows in flags])
-        numbers = range(len(family.sets))
-        found = Regression(family, numbers, fewest).narrow(numbers, (), fewest)
-        answers.append(found is not None)
-        assert answers[-1] == can_cover_few(flags, fewest)
-    assert 40 < sum(answers) < 110
+        atoms, fewest = rng.random((rng.integers(2, 7), 9)) < 0.6, int(rng.integers(3, 12))
+        flags = np.unique(atoms[atoms.any(axis=1)], axis=0).repeat(rng.choice([1, 2, 3, 4, 5, 12], 9), axis=1)
+        people, known = flags.shape[1], int(rng.integers(len(flags)))
+        sets = [UnitSet.of(np.flatnonzero(rows)) for rows in flags] + [UnitSet.of(np.arange(14), is_dissolved=True)]
+        flags = np.pad(flags, [(0, 0), (0, max(14 - people, 0))])
+        family = Family((), np.zeros((0, 0), int), np.zeros(flags.shape[1], int)).extended([[each] for each in sets])
+        regression = Regression(family, range(len(sets)), fewest + int(rng.integers(3)))
+        found = list(regression.narrow(range(len(flags)), range(known), fewest))
+        made = np.array([*flags[:known], *(each.coefficients @ flags for each in found)]).reshape(-1, flags.shape[1])
+        before, after, least = (
+            np.linalg.matrix_rank(np.r_[np.zeros((1, flags.shape[1])), each], 1e-6)
+            for each in (flags[:known], made, np.r_[made, narrow_span(flags, fewest)])
+        )
+        assert before + len(found) == after == least
+        for each in found:
+            assert np.sort((each.coefficients @ flags) ** 2)[: -fewest + 1].sum() < 0.02
+        counts.append(len(found))
+    assert min(counts.count(0), counts.count(1), counts.count(2)) > 10
+
+
+def test_a_finding_counts_the_people_of_every_narrow_combination(desk):
+    """Each of five groups loses seven people, and only the last group's are shared with a peer."""
+    data, row = dataset(normal(500)), np.arange(500)
+    assert not desk.trips(data, group=row // 100)
+    (finding,) = desk.findings(data, group=row // 100, rows=row[row % 100 >= 7], shared=row >= 400)
+    assert (finding.count, finding.shared) == (35, True)
+
+
+def test_a_sum_of_earlier_sets_that_brings_their_difference_more_columns(desk):
+    """The halves add up to all but 12 people. That is harmless until their sum has the first job's 8 columns."""
+    data = dataset(normal(200, "abcdefghijklmnop"))
+    assert not desk.trips(data, "abcdefgh")
+    assert not desk.trips(data, "ijklmnop", rows=range(94))
+    assert not desk.trips(data, "ijklmnop", rows=range(94, 188))
+    assert desk.trips(data, rows=range(188)) == {"differencing"}
+
+
+@pytest.mark.parametrize("bound", ["narrow_combinations._MOST_BRANCHES", "family._MOST_SEARCHED"])
+def test_a_search_that_reaches_its_bound_makes_a_finding(desk, monkeypatch, bound):
+    """Hat values that passed on an earlier search were never shown to anyone, so they are not taken as accepted."""
+    data, row = dataset(normal(400, "abcdefgh")), np.arange(400)
+    for left_out in ([], range(18), range(9, 27)):
+        assert not desk.trips(data, rows=np.setdiff1d(row, left_out))
+    assert not desk.trips(data, rows=row[row % 100 >= 50], keep=False)
+    monkeypatch.setattr(f"fedsem_node.disclosure.{bound}", 0)
+    assert desk.trips(data, rows=row[row % 100 >= 50]) == {"differencing"}
 
 
 def test_rows_that_come_again_with_more_columns_are_compared_again(tmp_path):

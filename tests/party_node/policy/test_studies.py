@@ -1,5 +1,7 @@
 """Studies of ordinary data: what they cost a custodian, and what protection costs the researcher."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -153,22 +155,57 @@ def test_a_linked_peer_cannot_tell_the_exposed_from_the_decoys(tmp_path):
     assert consortium.products(["ill", "b"])[0, 0] == 390
 
 
+def left_out_at_peer(monkeypatch, people):
+    """Record whom the nodes with this many people last saw left out, by their variables."""
+    lists, screen = {}, JobReview.screen
+
+    def look(review, exposure):
+        if len(exposure.dataset.table) == people:
+            lists[exposure.variables] = set(range(people)) - set(exposure.rows)
+        return screen(review, exposure)
+
+    monkeypatch.setattr(JobReview, "screen", look)
+    return lists
+
+
+def test_a_peer_that_shares_few_people_sees_all_their_decoys(tmp_path, monkeypatch):
+    """Decoys among the people of another peer would hide nobody from this one."""
+    row, lists = np.arange(2000), left_out_at_peer(monkeypatch, 40)
+    tables = {
+        "ours": {"id": row, "ill": (row == 3) * 1.0},
+        "small": {"id": row[:40], **normal(40, "a")},
+        "large": {"id": row[40:], **normal(1960, "a")},
+    }
+    Consortium(tmp_path, tables, "protect").products(["ill", "a"])
+    assert 3 in lists["a",]
+    assert len(lists["a",]) == 10
+
+
+def test_a_person_has_the_same_decoys_under_any_grouping(tmp_path, monkeypatch):
+    """Otherwise a peer would keep those who are on both lists, and be left with the exposed person."""
+    row, lists = np.arange(400), left_out_at_peer(monkeypatch, 400)
+    tables = {
+        "ours": {"id": row, "ill": (row == 3) * 1.0, "ward": row // 20, "sex": row % 20},
+        "peer": {"id": row, **normal(400)},
+    }
+    consortium = Consortium(tmp_path, tables, "protect")
+    for site in consortium.sites.values():
+        site.data = replace(site.data, shared=True)
+    for name, group in (("a", "ward"), ("b", "sex")):
+        consortium.products(["ill", name], group=group)
+    assert len(lists["a",] & lists["b",]) >= 10
+
+
 @pytest.mark.parametrize("are_common", [True, False])
 def test_two_lists_of_those_left_out_differ_by_decoys_too(tmp_path, monkeypatch, are_common):
     """If everyone had the same decoys, a peer would subtract the lists and be left with the exposed people."""
     if are_common:
         monkeypatch.setattr("fedsem_node.disclosure.protection.decoys", lambda proposal, rows: np.arange(100, 108))
-    row, lists, screen = np.arange(400), {}, JobReview.screen
+    row, lists = np.arange(400), left_out_at_peer(monkeypatch, 400)
     tables = {
         "ours": {"id": row, "ill": (row < 2) * 1.0, "rich": (row > 397) * 1.0},
         "peer": {"id": row, **normal(400)},
     }
-
-    def look(review, exposure):
-        lists[exposure.variables] = set(row) - set(exposure.rows)
-        return screen(review, exposure)
-
-    monkeypatch.setattr(JobReview, "screen", look)
     consortium = Consortium(tmp_path, tables, "protect")
     for names in (["ill", "a"], ["rich", "b"]):
         consortium.products(names)
