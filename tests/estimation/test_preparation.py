@@ -73,6 +73,7 @@ def test_any_text_is_evaluated_or_refused(tokens):
     ("options", "message"),
     [
         ({"where": "a = 1"}, "filter: line 1, column 3.*Compare with =="),
+        ({"where": "a > 1 AND a < 3"}, "column 7.*Write & for it"),
         ({"where": "a >"}, "filter.*incomplete"),
         ({"where": "t > 'x'"}, "column 5: text can only be compared"),
         ({"where": "aa > 1"}, "aa is named in the filter, at column 1"),

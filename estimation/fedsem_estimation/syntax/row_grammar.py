@@ -36,6 +36,7 @@ OVER: "/"
 %ignore /\s+/
 """
 _SPELLINGS = {"**": "^", "||": "|", "&&": "&", "−": "-", "/": "divide", "pmin": "min", "pmax": "max"}
+_ADVICE = {"=": " Compare with ==.", ":": " Multiply with *.", "and": " Write & for it.", "or": " Write | for it."}
 _CONSTANTS = {"TRUE": "1", "FALSE": "0", "NA": "nan"}
 
 
@@ -44,11 +45,11 @@ def read_expression(text: str) -> Expression:
     try:
         return cast(Expression, _parser().parse(text))
     except UnexpectedCharacters as error:
-        advice = {"=": " Compare with ==.", ":": " Multiply with *."}.get(error.char, "")
+        advice = _ADVICE.get(error.char, "")
         place, problem = Position(error.line, error.column), f"unexpected character {error.char!r}.{advice}"
     except UnexpectedToken as error:
-        is_end = error.token.type == "$END"
-        place, problem = _at(error.token), "it is incomplete." if is_end else f"unexpected {error.token.value!r:.60}."
+        unexpected = f"unexpected {error.token.value!r:.60}.{_ADVICE.get(error.token.value.lower(), '')}"
+        place, problem = _at(error.token), "it is incomplete." if error.token.type == "$END" else unexpected
     raise place.error("syntax", problem)
 
 

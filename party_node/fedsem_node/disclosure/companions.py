@@ -45,7 +45,7 @@ class Companions:
         numbers, sizes = [proposal.entries[each].set for each in given], family.overlaps.diagonal()
         earlier = np.union1d(np.flatnonzero(self._in_release.any(axis=0)), [each.whole for each in proposal.earlier])
         earlier = earlier[sizes[earlier].argsort()]
-        inside = _is_inside(family.overlaps[np.ix_(earlier, numbers)], sizes[numbers])
+        inside = _is_inside(family.overlaps[:, numbers][earlier], sizes[numbers])
         for place in np.flatnonzero(inside.any(axis=1)).tolist():
             further = self._released_over(earlier[place])
             parts = [each for each in compress(given, inside[place]) if not given[each].issuperset(further)]
@@ -66,7 +66,7 @@ class Companions:
         covered = np.where(_is_alike(overlaps, size, sizes), size, overlaps * _is_inside(overlaps, sizes))
         names, has = self._inputs
         inputs = set(compress(names, 2 * (has @ covered) >= size))
-        is_near = self._in_release[:, covered > 0].any(axis=1)
+        is_near = self._in_release @ (covered > 0)
         if (key := is_near.tobytes()) not in self._known:
             self._known[key] = proposal.columns_of(list(compress(proposal.earlier, is_near)))
         return [each for each in self._known[key] if each.inputs <= inputs]
