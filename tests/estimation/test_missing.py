@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy import stats
 
-from tests.estimation.support import column, draw, fit, load, row, take, warnings
+from tests.estimation.support import column, draw, fit, fit_counting, load, row, take, warnings
 
 FACTOR = "f =~ pre + q2 + q3 + q4 + post"
 
@@ -13,6 +14,18 @@ def test_blank_rows_change_nothing_and_are_counted():
     result = fit(FACTOR, blanked, missing="fiml")
     assert (result["data"]["rows_used"], result["data"]["rows_dropped"]) == (160, 40)
     assert result["fit"] == approx(fit(FACTOR, take(columns, slice(40, None)), meanstructure=True)["fit"])
+
+
+@pytest.mark.parametrize("model", ["f =~ q1 + q2 + q3", "f =~ q1 + q2 + q3; f ~ u + v"])
+def test_the_baseline_takes_each_variable_alone_and_asks_nothing(model):
+    columns = draw("f =~ q1 + q2 + q3; f ~ u + v")
+    for place, name in enumerate(["q1", "q2", "q3"]):
+        columns[name][place :: 5 + place] = np.nan
+    result, rounds = fit_counting(model, columns, missing="fiml")
+    seen = [columns[name][np.isfinite(columns[name])] for name in ("q1", "q2", "q3")]
+    alone = sum(stats.norm.logpdf(values, values.mean(), values.std()).sum() for values in seen)
+    assert result["fit"]["baseline_chisq"] == approx(2 * (result["fit"]["unrestricted_logl"] - alone), rel=1e-10)
+    assert max(map(len, rounds)) == 2  # These are the model's query and the saturated model's.
 
 
 def never_together():

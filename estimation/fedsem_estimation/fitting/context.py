@@ -17,7 +17,7 @@ from fedsem_estimation.linear import equilibrate, is_positive_definite
 from fedsem_estimation.model.structure import join
 from fedsem_estimation.model.table import ParameterTable
 from fedsem_estimation.objectives.least_squares import GlsObjective, MomentList, WlsObjective
-from fedsem_estimation.objectives.objective import Objective, ObjectiveValue, SufficientStatistics
+from fedsem_estimation.objectives.objective import LOG_TWO_PI, Objective, ObjectiveValue, SufficientStatistics
 from fedsem_estimation.statistics.higher_moments import ScoreProducts
 from fedsem_estimation.statistics.precision import Moments
 from fedsem_estimation.statistics.queries import MomentDerivatives
@@ -158,8 +158,18 @@ class FitContext:
             solution = yield from maximize(definite, start, MAX_ASKED_TRIALS)
         return solution.iterate.evaluation, solution.converged
 
+    @property
+    def has_closed_baseline(self) -> bool:
+        """Whether the baseline's estimates are the initial moments. They are, unless what covaries in it has blanks."""
+        if self.table.two_level or self.table.blocks[0].auxiliary or not self.estimator.is_likelihood:
+            return False
+        return all(
+            data.is_exact or data.subset.strata.observed[:, np.isin(self.table.variables, block.covarying)].all()
+            for block, data in zip(self.table.blocks, self.groups, strict=True)
+        )
+
     def baseline_value(self) -> float:
-        """The baseline's log-likelihood on complete rows, where its estimates are the sample's moments."""
+        """The baseline's log-likelihood, where it has a closed form."""
         value = 0.0
         for block, data, sample in zip(self.table.blocks, self.groups, self.initial, strict=True):
             is_x = np.array([name in block.covarying for name in self.table.variables])
@@ -167,6 +177,9 @@ class FitContext:
             evaluation = run(data.surrogate.at(Moments(sample.mean, sample.covariance * is_free)))
             assert evaluation is not None
             value += evaluation.value
+            if not data.is_exact:  # The surrogate counts each blank as an average cell of its variable.
+                blanks = data.subset.rows - data.subset.pairs.diagonal()
+                value += float(blanks @ (LOG_TWO_PI + np.log(sample.covariance.diagonal()) + 1)) / 2
         return value
 
     def _unbiased(self, index: int) -> SufficientStatistics:

@@ -109,8 +109,7 @@ class Inference:
     def _baseline(self, sample: Sequence[Moments]) -> Task[tuple[float, float, Fit | None]]:
         """Return the baseline's objective value, its trace, and its fit if one was needed."""
         context, is_scaled = self.context, self.context.estimator.scaled_test is not None
-        has_closed_form = context.is_exact and context.estimator.is_likelihood and not context.table.blocks[0].auxiliary
-        if has_closed_form and not is_scaled:
+        if context.has_closed_baseline and not is_scaled:
             return context.baseline_value(), 0.0, None
         fit = yield from fit_table(baseline_table(context.table), context, sample)
         if not is_scaled:
