@@ -6,7 +6,6 @@ from itertools import count, islice
 from pathlib import Path
 from typing import TextIO
 
-import chardet
 import numpy as np
 import polars as pl
 
@@ -173,5 +172,10 @@ class DelimitedReader(Reader):
 
 def _encoding_of(path: Path) -> str:
     with path.open("rb") as file:
-        found = chardet.detect(file.read(_SAMPLE_BYTES), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+        sample = file.read(_SAMPLE_BYTES)
+    if sample.isascii() and b"\0" not in sample:  # UTF-16 would have zeros.
+        return "utf-8"
+    import chardet  # It is slow to start.
+
+    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
     return (found["encoding"] or "ascii").lower().replace("ascii", "utf-8")

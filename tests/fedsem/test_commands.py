@@ -45,13 +45,16 @@ def test_every_option_is_a_flag(run, name):
     [
         (["--help"], {"numpy", "pydantic", "httpx", "rich"}),
         (["node", "run", "--help"], {"fastapi", "scipy"}),
-        (["fit", "y ~ x", "people.csv"], {"fastapi", "httpx", "pygraphviz", "jinja2", "sqlalchemy"}),
+        (
+            ["fit", "y ~ x", "people.csv"],
+            {"fastapi", "httpx", "pygraphviz", "jinja2", "sqlalchemy", "chardet", "scipy.linalg"},
+        ),
     ],
 )
 def test_a_command_imports_only_what_it_needs(files, arguments, unwanted):
     command = [sys.executable, "-X", "importtime", *FEDSEM[1:], *arguments]
     log = subprocess.run(command, cwd=files, capture_output=True, text=True, check=True).stderr
-    assert not unwanted & set(re.findall(r"\| +(\w+)$", log, re.MULTILINE))
+    assert not [name for name in unwanted if re.search(rf"\| +{re.escape(name)}\b", log)]
 
 
 def test_flags_are_the_python_options(run, people):

@@ -7,7 +7,7 @@ B is triangular, since a correlation depends on its variables' margins and not t
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy  # It loads `linalg` at first use, so other fits start without it.
 
 from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
@@ -53,7 +53,7 @@ class Sensitivity:
         margins, pairs = self.margins, np.arange(len(self.rho))
         width, size = margins.parameters.shape
         scores = _by_level(margins).swapaxes(0, 1)
-        levels = block_diag(*scores)[(np.arange(size + 1) <= margins.thresholds[:, None]).ravel()]
+        levels = scipy.linalg.block_diag(*scores)[(np.arange(size + 1) <= margins.thresholds[:, None]).ravel()]
         weighted = tables * margins.tables(self.first, self.second, self.rho).score
         crossed = np.zeros((len(pairs), width, size))
         for side, axis in ((self.first, 2), (self.second, 1)):

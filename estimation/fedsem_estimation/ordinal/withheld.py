@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy  # It loads `linalg` at first use, so other fits start without it.
 
 from fedsem_estimation.arrays import Bools, Floats
 from fedsem_estimation.inference.covariance import ParameterCovariance
@@ -25,7 +25,8 @@ class WithheldSampling(Sampling):
     @cached_property
     def spread(self) -> Withheld:
         """This is the covariance of all groups' weighted statistics."""
-        maps = block_diag(*(each.by_scores * np.sqrt(each.rows) for each in self.samples)) * self._factors[:, None]
+        maps = scipy.linalg.block_diag(*(each.by_scores * np.sqrt(each.rows) for each in self.samples))
+        maps *= self._factors[:, None]
         diagonal = np.concatenate([each.gamma.diagonal() for each in self.samples]) * self._factors**2
         raised = np.concatenate([each.rows * each.raised for each in self.samples]) * self._factors**2
         parts = [each.scores for each in self.samples]
@@ -51,7 +52,7 @@ class WithheldSampling(Sampling):
 
     def trace(self, weights: Sequence[NormalWeight], products: Sequence[tuple[Floats, Floats]]) -> float:
         matrices = (each.whole() + left.T @ right for each, (left, right) in zip(weights, products, strict=True))
-        return self.spread.trace(block_diag(*matrices) / np.outer(self._factors, self._factors))
+        return self.spread.trace(scipy.linalg.block_diag(*matrices) / np.outer(self._factors, self._factors))
 
     @cached_property
     def _factors(self) -> Floats:
