@@ -15,7 +15,7 @@ _RISE = 1.1
 _DOUBTFUL = 2
 """A hat value of up to this many times the limit passes if no combination really covers too few units."""
 _MOST_EXAMINED = 256
-_MOST_PARTS = 128
+_MOST_PARTS = 1024
 
 
 @dataclass(frozen=True)
@@ -92,14 +92,20 @@ def singled_out(
 
 
 def _narrow(regression: Regression, comparison: Comparison, rules: Rules, above: float) -> Iterator[SingledOut]:
-    """A combination that known sets could make already is a new one if it now carries more columns."""
+    """A combination that known sets could make already is a new one if it now carries more columns.
+
+    It can do so only if the other sets and the known ones have some combination in common.
+    """
 
     def search(each: Comparison) -> Iterator[SingledOut]:
         for found in regression.narrow(each.sets, each.known, each.fewest):
             yield SingledOut(each, found.atoms, found.coefficients[:, None], [each.fewest - found.size])
 
     yield from search(comparison)
-    if comparison.columns and comparison.known and any(regression.narrow(comparison.known, (), comparison.fewest)):
+    known, others = comparison.known, [at for at in comparison.sets if at not in comparison.known]
+    if not comparison.columns or regression.rank(known) + regression.rank(others) == regression.rank(comparison.sets):
+        return
+    if any(regression.narrow(known, (), comparison.fewest)):
         if (parts := comparison.parts(rules, above)) is None:
             raise UndecidedError
         for part in parts:

@@ -89,6 +89,9 @@ class Regression:
         places = [self._places[number] for number in numbers]
         return self._hats(places, _whitening(self._overlaps(places)), self._member[places])
 
+    def rank(self, numbers: Sequence[int]) -> int:
+        return len(_whitening(self._overlaps([self._places[number] for number in numbers])))
+
     def narrow(self, numbers: Sequence[int], known: Sequence[int], fewest: int) -> Iterator[Combination]:
         """Find combinations of these sets, but not of the `known` ones alone, that cover under `fewest` units.
 

@@ -49,6 +49,16 @@ def test_similar_studies_lose_under_a_tenth(tmp_path, sites, first):
         assert decisions(consortium) <= 1 + (sites == "linked")
 
 
+def test_the_tenth_list_of_items_is_still_searched_exactly(tmp_path):
+    """Ten lists have hundreds of intersections. A search that gave up on those would leave most sites no row."""
+    columns, rng = survey(), np.random.default_rng(1)
+    consortium = Consortium(tmp_path, spread(columns, 5), "protect")
+    for _ in range(10):
+        items = rng.choice(ITEMS, rng.integers(17, 20), replace=False).tolist()
+        rows = consortium.study(variables=items).description["rows"]
+    assert rows > 0.8 * np.isfinite(sum(columns[name] for name in items)).sum()
+
+
 def test_a_small_site_moves_once_to_rows_that_all_later_studies_have(tmp_path):
     consortium = Consortium(tmp_path, {"ours": survey(rows=200)}, "protect")
     first, *later = (consortium.study(variables=ITEMS[:at] + ITEMS[at + 1 :]).description["rows"] for at in range(5))
