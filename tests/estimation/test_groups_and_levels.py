@@ -116,13 +116,20 @@ def test_few_clusters_are_warned_of():
     assert "12 clusters for the 12 parameters" in warnings(result)["few-clusters"]
 
 
-def test_a_fit_with_negative_variances_between_clusters_reaches_the_higher_of_two_maxima(monkeypatch):
-    case = make_case("thin-two-level", 6)
+@pytest.mark.parametrize(
+    ("seed", "converges_alone", "gain"),
+    [(6, True, 3.07), (34, True, 0.607), (24, False, 0.023), (31, False, 0.119)],
+    ids=["a lower maximum", "a weak factor", "a factor's path runs off", "a variable's path runs off"],
+)
+def test_a_fit_with_hardly_any_variance_between_clusters_reaches_the_highest_maximum(
+    monkeypatch, seed, converges_alone, gain
+):
+    case = make_case("thin-two-level", seed)
     higher = fit(case.model, case.columns, **case.options)
     monkeypatch.setattr("fedsem_estimation.fitting.fit.rival_starts", lambda *_: ())
     lower = fit(case.model, case.columns, **case.options)
-    assert higher["converged"] and lower["converged"]
-    assert higher["fit"]["logl"] - lower["fit"]["logl"] == approx(3.07, abs=0.01)
+    assert (higher["converged"], lower["converged"]) == (True, converges_alone)
+    assert higher["fit"]["logl"] - lower["fit"]["logl"] == approx(gain, abs=0.01)
 
 
 def test_two_level_mlr_errors_depend_neither_on_another_group_nor_on_a_predictors_origin():

@@ -11,7 +11,7 @@ from fedsem_estimation.arrays import Floats
 from fedsem_estimation.fitting.context import FitContext
 from fedsem_estimation.fitting.optimizer import MAX_ASKED_TRIALS, MAX_TRIALS, Solution, maximize
 from fedsem_estimation.fitting.problem import ModelIterate, ModelProblem
-from fedsem_estimation.fitting.rivals import is_improper_between, rival_starts
+from fedsem_estimation.fitting.rivals import rival_starts
 from fedsem_estimation.fitting.rotating import rotated_start
 from fedsem_estimation.fitting.starts import regularized, start_values
 from fedsem_estimation.model.centring import unabsorbed
@@ -67,17 +67,32 @@ def fit_table(table: ParameterTable, context: FitContext, sample: Sequence[Momen
     if trial.converged and not any(unseen.any() for unseen in context.unseen):
         starts = chain([trial.iterate.position], starts)
     fit = yield from _best(structure, context.objectives, context.rows, islice(starts, 3), MAX_ASKED_TRIALS)
-    return (yield from _highest(fit, context)) if fit.converged and is_improper_between(fit.iterate) else fit
+    rivals = list(rival_starts(fit, context.initial))
+    return (yield from _highest(fit, rivals, context)) if rivals else fit
 
 
-def _highest(fit: Fit, context: FitContext) -> Task[Fit]:
-    """Climb from the rival starts too, in the same rounds. The surrogate may not have their maxima."""
-    fits = yield from together(
-        _optimize_from(ModelProblem(fit.iterate.structure, context.objectives, context.rows), start, _RIVAL_TRIALS)
-        for start in rival_starts(fit.iterate, context.initial)
-    )
-    higher = [each for each in fits if each and each.converged and each.iterate.value > fit.iterate.value + 1e-4]
-    return max(higher, key=lambda each: each.iterate.value, default=fit)
+def _highest(fit: Fit, starts: Sequence[Floats], context: FitContext) -> Task[Fit]:
+    """Climb from the rival starts too, in the same rounds. The surrogate may not have their maxima.
+
+    The highest rival may then go on alone. Only one that converges replaces the fit.
+    """
+
+    def climb(start: Floats, most_trials: int) -> Task[Fit | None]:
+        return _optimize_from(ModelProblem(fit.iterate.structure, context.objectives, context.rows), start, most_trials)
+
+    def is_higher(rival: Fit) -> bool:
+        return _value(rival) > _value(fit) + 1e-4
+
+    rivals = [each for each in (yield from together(climb(start, _RIVAL_TRIALS) for start in starts)) if each]
+    leader = max(rivals, key=_value, default=None)
+    is_promising = leader and not leader.converged and (is_higher(leader) or not fit.converged)
+    if leader and is_promising and (further := (yield from climb(leader.iterate.position, MAX_ASKED_TRIALS))):
+        rivals.append(replace(further, iterations=leader.iterations + further.iterations))
+    return max((each for each in rivals if each.converged and is_higher(each)), key=_value, default=fit)
+
+
+def _value(fit: Fit) -> float:
+    return fit.iterate.value
 
 
 def optimize(
@@ -111,7 +126,7 @@ def _best(
             "No values were found at which the model implies a positive definite covariance matrix. "
             "Check the fixed values and constraints against the variables' units, and any variance fixed to 0.",
         )
-    return max(fits, key=lambda fit: fit.iterate.value)
+    return max(fits, key=_value)
 
 
 def _optimize_from(problem: ModelProblem, start: Floats, most_trials: int) -> Task[Fit | None]:
