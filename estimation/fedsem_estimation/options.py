@@ -280,7 +280,7 @@ class Options(BaseModel):
             estimator = ESTIMATORS["MLR" if is_sandwich and self.se != "robust.sem" else "MLM"]
         if estimator.is_diagonal and not (estimator.scaled_test or self.ordered):
             estimator = replace(estimator, standard_errors="normal-theory", weights_by_fourth_moments=False)
-        is_observed = (is_fiml or self.cluster) and not (self.cluster and self.sampling_weights)
+        is_observed = is_fiml or (self.cluster and not self.sampling_weights)
         information = self.information or ("observed" if is_observed else estimator.information)
         return replace(estimator, information=information, is_fiml=is_fiml)
 

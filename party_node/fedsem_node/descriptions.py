@@ -29,11 +29,10 @@ def describe_hold(hold: Hold) -> Iterator[str]:
     yield "  What would leave:"
     yield from (f"    - {point}" for point in request.leaving.splitlines())
     yield from (f"  Rule {finding.rule}: {finding.detail}" for finding in request.findings)
-    yield (
-        f"  If you protect: {request.protection.detail}"
-        if request.protection
-        else "  The rules find nothing in your data."
-    )
+    if request.protection:
+        yield f"  If you protect: {request.protection.detail}"
+    else:
+        yield f"  The rules find nothing {'else ' * bool(request.findings)}in your data."
 
 
 def describe_study(study: StudyRecord) -> Iterator[str]:

@@ -61,6 +61,12 @@ def test_what_two_levels_cannot_go_with_is_refused_by_name(options, code):
     assert refusal.value.code == code
 
 
+def test_fiml_with_weights_and_clusters_has_the_same_errors_under_ml_as_under_mlr():
+    case = CASES["weighted_fiml_clusters"]
+    ml, mlr = (fit(case["model"], load(case["data"]), **case["options"] | {"estimator": at}) for at in ("ML", "MLR"))
+    assert column(ml, "se") == approx(column(mlr, "se"))
+
+
 @pytest.mark.parametrize("name", ["two_level", "clustered_fiml"])
 def test_clusters_need_not_be_sorted(name):
     case = CASES[name]

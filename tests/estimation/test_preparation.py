@@ -99,6 +99,12 @@ def test_a_fit_equals_that_of_the_table_prepared_beforehand():
     assert "rows-dropped" not in [warning["code"] for warning in result.warnings]
 
 
+def test_rows_in_which_a_definition_has_no_value_are_put_down_to_it():
+    (warning,) = fedsem.fit("e ~ b + h", DATA, define={"e": "log(a)", "h": "(c + d) / 2"}).warnings
+    assert f"{(DATA['a'] <= 0).sum()} of 400 rows" in warning["message"]
+    assert "Check the definition of e: " in warning["message"]
+
+
 def test_a_product_has_two_factors():
     with pytest.raises(fedsem.ModelError, match="two factors"):
         fedsem.check("a ~ b:c:d")

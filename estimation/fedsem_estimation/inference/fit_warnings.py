@@ -14,11 +14,14 @@ from fedsem_estimation.model.check import involved, listed
 from fedsem_estimation.options import Options
 from fedsem_estimation.result import BootstrapRecord, FitWarning, ResultRecord
 from fedsem_estimation.statistics.needs import SITE
+from fedsem_estimation.statistics.preparation import Preparation
 from fedsem_estimation.statistics.summary import SampleSummary
+from fedsem_estimation.syntax.expressions import Expression
 
 _MANY_LOST = 0.1
 _LOW_COVERAGE = 0.1
 _FEW_CLUSTERS = 20
+_PARTIAL_FUNCTIONS = {"divide", "log", "log2", "log10", "qlogis", "qnorm", "sqrt"}
 
 _STATUS = {
     "max-iterations": "it was still improving at the last iteration allowed",
@@ -110,6 +113,9 @@ def _why_dropped(context: FitContext, summary: SampleSummary, options: Options, 
     else:
         cause = "lack a fixed x or every variable" if has_x and options.missing != "fiml.x" else "lack every variable"
     yield f"{'The others' if unlabelled else 'They'} {cause}{f', or {no_label}' * (unlabelled is None)}."
+    defined = Preparation("", options.define).expressions
+    if names := [name for name in context.table.variables if name in defined and _has_gaps(defined[name])]:
+        yield f"Check the definition of {listed(names)}: a result such as log(0) or 1/0 counts as missing."
     better = "pairwise" if context.table.thresholds else "fiml.x" if has_x else "fiml"
     can_use = better == "pairwise" or ("fiml" in context.estimator.allows and options.likelihood == "normal")
     if can_use and options.missing not in (better, "fiml.x") and lacking > _MANY_LOST * (context.rows + dropped):
@@ -117,6 +123,12 @@ def _why_dropped(context: FitContext, summary: SampleSummary, options: Options, 
         is_refused = better == "fiml.x" and (context.table.two_level or options.draws or options.sampling_weights)
         setting = 'missing="fiml" with fixed_x off' if is_refused else f'missing="{better}"'
         yield f"That is many: {setting} would use {those}."
+
+
+def _has_gaps(definition: Expression) -> bool:
+    """Say whether some numbers give it no finite value."""
+    calls = (node for node in definition.walk() if node.kind == "call")
+    return any(node.text in _PARTIAL_FUNCTIONS and node.arguments[-1].names for node in calls)
 
 
 def rows_dropped(context: FitContext, summary: SampleSummary) -> int:

@@ -64,11 +64,12 @@ def _receivers(job: Job, roster: Roster, node: str, exposure: Exposure | None) -
     needs = job.needs
     if node in roster.all_linkers:
         peers = listed([peer for peer in roster.all_linkers if peer != node])
-        learned = ["which cells they lack" if needs.missing == "fiml" else "which of them are complete here"]
+        learned = ["which people you share"]
+        learned += ["which cells they lack" if needs.missing == "fiml" else "which of them are complete here"]
         learned += ["where a definition has no value"] if needs.preparation.definitions else []
         learned += ["which pass the filter"] if needs.preparation.where else []
         learned += [f"their {name}" for name in needs.label_columns if roster.label_holders((node,), name)]
-        yield f"Your rows are linked with those of {peers}, who learn which people you share, {listed(learned)}."
+        yield f"Your rows are linked with those of {peers}, who learn {listed(learned)}."
         yield _LINKING[roster.linking]
         yield "For shared people, products with the peers' variables are included."
         yield (
