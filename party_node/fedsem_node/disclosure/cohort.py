@@ -150,8 +150,9 @@ class Cohort:
         if self.exposure.observed is None or not len(self.rows):
             return np.zeros((0, 0), bool), None
         observed, kinds = patterns.distinct(self.exposure.observed, len(self.needs.variables))
-        observed, merged = np.unique(observed[:, self.needs.positions(self.variables)], axis=0, return_inverse=True)
-        return observed[::-1], (len(observed) - 1 - merged)[kinds]
+        of_level = patterns.pack(observed[:, self.needs.positions(self.variables)])
+        bits, merged = np.unique(of_level, axis=0, return_inverse=True)
+        return patterns.unpack(bits[::-1], len(self.variables)), (len(bits) - 1 - merged)[kinds]
 
 
 def clusters_of(people: Population, exposure: Exposure, column: str) -> tuple[Population, Ints]:

@@ -31,7 +31,7 @@ def merged_patterns(observed: Bits, width: int, fewest: Callable[[int], int], ma
     left = np.flatnonzero(~is_made)
     left = left[np.argsort(widths[left], kind="stable")]
     lacks, weights = (~kinds).astype(float), counts * (1 + width - widths)
-    while len(left) and (grown := _grown(lacks[left], counts[left], weights[left], needed)):
+    while len(left) and (grown := _grown(lacks.take(left, axis=0), counts[left], weights[left], needed)):
         pattern, members = grown
         made = np.flatnonzero(is_made)
         fits = _widths_that_fit(kinds[left[members]], merged[made])
@@ -58,7 +58,7 @@ def _grown(lacks: Floats, counts: Ints, weights: Ints, needed: Ints) -> tuple[Bo
     """Blank columns of the last pattern until enough rows fit it. Return it with the first patterns that suffice."""
     pattern = lacks[-1] == 0
     apart = (lacks @ pattern).astype(int)
-    while counts[apart == 0].sum() < needed[pattern.sum()]:
+    while counts @ (apart == 0) < needed[pattern.sum()]:
         votes = (weights * _NEARNESS.take(apart, mode="clip")) @ lacks * pattern
         if not votes.any():
             return None
