@@ -46,7 +46,7 @@ def uploaded():
 def repeats(uploaded):
     """Indicators have two values, so any mask that is missing or used again shows as equal residues."""
     packed = [each.masked for _, each in uploaded if each.masked]
-    values = np.concatenate([each.unpacked(*each.low.shape)[0].ravel() for each in packed])
+    values = np.concatenate([each.unpacked()[0].ravel() for each in packed])
     return len(values) - len(np.unique(values))
 
 

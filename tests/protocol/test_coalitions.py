@@ -162,7 +162,7 @@ def spectrum(polynomial):
 
 
 def unpacked(packed):
-    return packed.unpacked(*packed.low.shape)
+    return packed.unpacked()
 
 
 def divided(values, by, count=ROWS):

@@ -36,6 +36,12 @@ def test_products_are_exact(seed, rows, is_extreme):
     assert (residues.total(left, 1) == exact_left.sum(axis=1) % MODULI[:, 0]).all()
 
 
+def test_a_sum_of_more_products_than_a_word_holds_is_exact():
+    block = residues.reduced(np.full((3, 2, 70_000), -1) << np.array([0, 22])[:, None])
+    exact = np.array([[1, 2**22], [2**22, 2**44]], object) * 9 * 70_000 % MODULI
+    assert (residues.sum_of_matmuls([(block, None)] * 4 + [(block, block.mT)] * 5) == exact).all()
+
+
 @quick
 @given(st.integers(0, 2**32), st.sampled_from([1, 3, 300]))
 def test_picked_products_are_exact_though_one_side_is_not_reduced(seed, depth):

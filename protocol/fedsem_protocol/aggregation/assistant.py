@@ -7,9 +7,9 @@ import numpy as np
 from fedsem_estimation.arrays import Bools, Ints
 from fedsem_estimation.statistics.factors import NOTHING
 from fedsem_protocol.aggregation import residues
-from fedsem_protocol.aggregation.assisted import GRAM_ROWS, dealt_stream, first_holders, rows_per_upload
+from fedsem_protocol.aggregation.assisted import add_packed, dealt_stream, drawn_shares, first_holders, rows_per_upload
 from fedsem_protocol.aggregation.multiplier import in_rows_of
-from fedsem_protocol.aggregation.residues import PRIMES, Residues
+from fedsem_protocol.aggregation.residues import EXACT_SUM, PRIMES, Residues
 from fedsem_protocol.aggregation.shared_columns import result_holders, where
 from fedsem_protocol.crypto.keys import Keyring
 from fedsem_protocol.wire.channel import Channel
@@ -29,9 +29,8 @@ class Assistant:
     def serve(self, sharers: Sequence[str]) -> None:
         """Help one segment's holders until they have finished a query."""
         while True:
-            gram = None
-            for block in in_rows_of(GRAM_ROWS, self._rows(sharers)):
-                gram = residues.gram(block, gram)
+            blocks = in_rows_of(EXACT_SUM, self._rows(sharers))
+            gram = residues.sum_of_matmuls((block.mT, None) for block in blocks)
             if gram is None:
                 return
             upper = residues.upper_triangle(gram)[..., None]
@@ -73,7 +72,8 @@ class Assistant:
         """A column's first holder gets what is left of it once the others' random shares are taken off."""
         (primes, _, rows), firsts = values.shape, first_holders(holders)
         for node, draws in zip(sharers, holders & ~firsts, strict=True):
-            values[:, where(draws)] -= residues.uniform(self._dealt[node], primes, int(draws.sum()), rows)
+            for columns, drawn in drawn_shares(self._dealt[node], draws, primes, rows):
+                values[:, columns] -= drawn
         residues.reduced(values, values)
         for node, is_first in zip(sharers, firsts, strict=True):
             if is_first.any():
@@ -95,7 +95,7 @@ def _total(uploads: Sequence[Operands], holders: Bools) -> Residues:
     for upload, is_own in zip(uploads, holders, strict=True):
         if upload.masked is None or upload.holders is None or not np.array_equal(upload.holders, holders):
             raise _misshapen()
-        total[:, where(is_own)] += upload.masked.unpacked(primes, int(is_own.sum()), rows)
+        add_packed(total, is_own, upload.masked)
     return total
 
 

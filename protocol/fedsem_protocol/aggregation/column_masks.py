@@ -13,7 +13,7 @@ import numpy as np
 from fedsem_estimation.arrays import Bools, Ints
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.residues import Residues
-from fedsem_protocol.aggregation.shared_columns import where
+from fedsem_protocol.aggregation.shared_columns import in_bands
 from fedsem_protocol.crypto.keys import Label, Stream
 
 
@@ -30,19 +30,25 @@ class ColumnMasks:
         `holders` and `readers` are sharers by columns. Every holder of a column is among its readers.
         """
         (primes, _, rows), place = own.shape, self.sharers.index(self.node)
-        masked, wholes = [], []
-        for is_alike in _kinds(np.vstack([holders, readers]), readers[place] & holders.any(axis=0)):
+        masked, whole = np.empty(own.shape, np.int64), np.empty((primes, int(readers[place].sum()), rows), np.int64)
+        is_held = np.asarray(holders.any(axis=0))
+        whole[:, ~is_held[readers[place]]] = 0
+        for is_alike in _kinds(np.vstack([holders, readers]), readers[place] & is_held):
             nodes, reading = (tuple(compress(self.sharers, each[:, is_alike.argmax()])) for each in (holders, readers))
             ends = nodes[: nodes.index(self.node) + 1][-2:] if self.node in nodes else ()
-            shape = primes, int(is_alike.sum()), rows
-            sums = {end: residues.uniform(self.streams((nodes, reading, end)), *shape) for end in {*ends, nodes[-1]}}
-            wholes.append((where(is_alike[readers[place]]), sums[nodes[-1]]))
-            if ends:
-                columns = where(is_alike[holders[place]])
-                share = own[:, columns] - sums[self.node]
-                masked.append((columns, np.add(share, sums[ends[0]], out=share) if ends[1:] else share))
-        shares = _assembled(masked, *own.shape)
-        return residues.reduced(shares, shares), _assembled(wholes, primes, int(readers[place].sum()), rows)
+            streams = {end: self.streams((nodes, reading, end)) for end in {*ends, nodes[-1]}}
+            own_bands = in_bands(is_alike[holders[place]], primes * rows)
+            for band, columns in in_bands(is_alike[readers[place]], primes * rows):
+                shape = primes, band.stop - band.start, rows
+                sums = {end: residues.uniform(stream, *shape) for end, stream in streams.items()}
+                whole[:, columns] = sums[nodes[-1]]
+                if ends:
+                    _, columns = next(own_bands)
+                    share = np.subtract(own[:, columns], sums[self.node], out=sums[self.node])
+                    if ends[1:]:
+                        share += sums[ends[0]]
+                    masked[:, columns] = residues.reduced(share, share)
+        return masked, whole
 
 
 def _kinds(flags: Bools, is_left: Bools) -> Iterator[Bools]:
@@ -51,12 +57,3 @@ def _kinds(flags: Bools, is_left: Bools) -> Iterator[Bools]:
         is_alike = np.asarray((flags == flags[:, [is_left.argmax()]]).all(axis=0))
         yield is_alike
         is_left = is_left & ~is_alike
-
-
-def _assembled(parts: Sequence[tuple[Ints | slice, Residues]], *shape: int) -> Residues:
-    if parts and parts[0][1].shape == shape:
-        return parts[0][1]
-    whole = residues.zeros(*shape)
-    for columns, part in parts:
-        whole[:, columns] = part
-    return whole

@@ -32,6 +32,9 @@ class DirectMultiplier:
     keys: Mapping[str, PairKeys]
     swap: SwapTurns
 
+    def batch_rows(self, width: int) -> int:
+        return SLOTS // 2
+
     def products(self, columns: SharedColumns, left: Ints, right: Ints) -> Residues:
         is_own = result_holders(columns.holders, left, right)[columns.place]
         own, shares = residues.reduced(columns.own), residues.zeros(len(columns.own), int(is_own.sum()), columns.rows)
@@ -60,7 +63,7 @@ class DirectMultiplier:
                 gram[:, own[:, None], supports[peer]] += cross
                 gram[:, supports[peer][:, None], own] += cross.mT
             gram = residues.reduced(gram)
-        return gram
+        return residues.upper_triangle(gram)
 
     def finish(self) -> None:
         pass

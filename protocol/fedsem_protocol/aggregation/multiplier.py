@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import reduce
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from fedsem_estimation.arrays import Ints
 from fedsem_estimation.statistics.factors import NOTHING
 from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.residues import Residues
-from fedsem_protocol.aggregation.shared_columns import SharedColumns, among, product_holders
+from fedsem_protocol.aggregation.shared_columns import SharedColumns, added, among, product_holders
 
 T = TypeVar("T", bound=np.generic)
 Supports = Mapping[str, Ints]
@@ -21,6 +20,10 @@ Supports = Mapping[str, Ints]
 
 class Multiplier(Protocol):
     """One holder's side. All holders of a segment make the same calls in the same order."""
+
+    def batch_rows(self, width: int) -> int:
+        """Say how many rows of so many columns are best multiplied at once."""
+        ...
 
     def products(self, columns: SharedColumns, left: Ints, right: Ints) -> Residues:
         """Return this holder's shares of new columns, of which column c is Σ `left`[c, d] × `right`[c, d] over d.
@@ -31,10 +34,7 @@ class Multiplier(Protocol):
         ...
 
     def gram(self, blocks: Iterable[Residues], primes: int, width: int, supports: Supports) -> Residues:
-        """Take shares of the rows of Z, in this holder's columns, and return a share of ZᵀZ's upper triangle.
-
-        It is a square matrix, and what lies below its diagonal means nothing.
-        """
+        """Take shares of the rows of Z, in this holder's columns, and return a share of ZᵀZ's upper triangle."""
         ...
 
     def finish(self) -> None:
@@ -61,7 +61,7 @@ def multiply_out(multiplier: Multiplier, columns: SharedColumns, left: Ints, rig
         )
         own = multiplier.products(columns.take(np.flatnonzero(is_needed)), left, right)
         parts.append(replace(columns, own=own, holders=(holders & is_across).any(axis=2)))
-    return reduce(SharedColumns.plus, parts)
+    return added(parts)
 
 
 def in_rows_of(step: int, blocks: Iterable[NDArray[T]]) -> Iterator[NDArray[T]]:

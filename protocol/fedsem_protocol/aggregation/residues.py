@@ -5,9 +5,10 @@ since any other form would show how a value came about.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import product, starmap
+from itertools import starmap
+from typing import cast
 
 import numpy as np
 
@@ -23,7 +24,8 @@ PRIMES = tuple(2**PRIME_BITS - step * 2**14 + 1 for step in _STEPS)
 """Each is 1 modulo 2¹⁴, so that BFV can pack 8,192 of its residues into one ciphertext."""
 
 _PRIMES = np.array(PRIMES)
-_HALF_BITS, _INNER = PRIME_BITS // 2, 2 ** (53 - PRIME_BITS)
+_HALF_BITS = PRIME_BITS // 2
+EXACT_SUM = 2 ** (53 - PRIME_BITS)
 """A sum of this many products of two halves of residues is exact in floating point."""
 _LONGEST_SUM = 2**17
 """A word holds a few sums of this many residues, or of as many products of their halves."""
@@ -34,16 +36,31 @@ def zeros(primes: int, *shape: int) -> Residues:
     return np.zeros((primes, *shape), np.int64)
 
 
+def bands(columns: int, values: int) -> Iterator[slice]:
+    """Cut columns of so many values each into bands that fit in a processor's cache."""
+    return slices(columns, max(_CACHED_VALUES // max(values, 1), 1))
+
+
 def reduced(values: Ints, out: Ints | None = None) -> Residues:
     """`out` may be the values themselves."""
-    out = np.empty_like(values) if out is None else out
+    out = np.empty(values.shape, np.int64) if out is None else out
     for index, prime in enumerate(PRIMES[: len(values)]):
-        _remainders(values[index, ...], prime, out[index, ...])
+        for band in bands(values.shape[1], math.prod(values.shape[2:])) if values.ndim > 1 else [...]:
+            _remainders(values[index, band], prime, out[index, band])
     return out
 
 
 def of_integers(values: Ints, primes: int) -> Residues:
-    return reduced(np.broadcast_to(values, (primes, *values.shape)), np.empty((primes, *values.shape), np.int64))
+    return reduced(for_all_primes(values, primes))
+
+
+def for_all_primes(values: Ints, primes: int) -> Ints:
+    """Let whole numbers stand for their residues, without a copy. They are not reduced."""
+    return np.broadcast_to(values, (primes, *values.shape))
+
+
+def is_for_all_primes(values: Ints) -> bool:
+    return not values.strides[0]
 
 
 def of_floats(values: Floats, primes: int) -> Residues:
@@ -100,7 +117,7 @@ def add_products(sums: Residues, *terms: tuple[Residues, Ints, Residues, Ints]) 
     for left, left_picks, right, right_picks in terms:
         is_used = (left_picks >= 0) & (right_picks >= 0)
         wanted = np.flatnonzero(is_used.any(axis=1))
-        for place in slices(len(wanted), max(_CACHED_VALUES // max(sums.shape[2], 1), 1)):
+        for place in bands(len(wanted), sums.shape[2]):
             some = wanted[place]
             depths = np.flatnonzero(is_used[some].any(axis=0))
             picks = [(left_picks[some, each], right_picks[some, each], ~is_used[some, each]) for each in depths]
@@ -145,15 +162,35 @@ def total(values: Residues, axis: int) -> Residues:
     return reduced(np.sum([reduced(part.sum(axis)) for part in parts], axis=0))
 
 
-def matmul(left: Residues, right: Residues | Ints, onto: Residues | None = None) -> Residues:
-    """Multiply matrices exactly, and add the product `onto` another. `right` may be one matrix of whole numbers."""
+def matmul(left: Residues, right: Residues | Ints) -> Residues:
+    """Multiply matrices exactly. `right` may be one matrix of whole numbers."""
     right = of_integers(right, len(left)) if right.ndim == 2 else right
-    return _product(left, right, zeros(len(left), left.shape[1], right.shape[2]) if onto is None else onto)
+    found = np.empty((len(left), left.shape[1], right.shape[2]), np.int64)
+    for one, other, prime, out in zip(left, right, PRIMES, found, strict=False):
+        total = _ProductSum(prime, out.shape)
+        total.add(one, other)
+        total.read(out)
+    return found
 
 
-def gram(rows: Residues, onto: Residues | None = None) -> Residues:
-    """This is `matmul` of a matrix's transpose and itself, in half the time."""
-    return _product(rows.mT, None, zeros(len(rows), rows.shape[2], rows.shape[2]) if onto is None else onto)
+def sum_of_matmuls(pairs: Iterable[tuple[Residues, Residues | None]]) -> Residues | None:
+    """Add up products, if there are any. A right side of None is the left's transpose, which takes half the time."""
+    totals: list[_ProductSum] = []
+    for left, right in pairs:
+        shape = left.shape[1], left.shape[1] if right is None else right.shape[2]
+        totals = totals or [_ProductSum(prime, shape) for prime in PRIMES[: len(left)]]
+        for index, total in enumerate(totals):
+            total.add(left[index], None if right is None else right[index])
+    if not totals:
+        return None
+    found = np.empty((len(totals), *shape), np.int64)
+    for out in found:
+        totals.pop(0).read(out)
+    return found
+
+
+def gram(rows: Residues) -> Residues:
+    return cast(Residues, sum_of_matmuls([(rows.mT, None)]))
 
 
 def upper_triangle(matrices: Residues) -> Residues:
@@ -161,29 +198,41 @@ def upper_triangle(matrices: Residues) -> Residues:
     return matrices.reshape(len(matrices), -1).compress(np.tri(matrices.shape[1], dtype=bool).T.ravel(), axis=1)
 
 
-def _product(left: Residues, right: Residues | None, sums: Residues) -> Residues:
-    """Karatsuba's three products of the residues' halves go through floating-point BLAS. This overwrites `sums`."""
-    parts, piece = np.empty((3, *sums.shape[1:]), np.int64), np.empty(sums.shape[1:])
-    for (index, prime), run in product(enumerate(PRIMES[: len(left)]), slices(left.shape[2], _LONGEST_SUM)):
-        for inner in slices(run.stop, _INNER, run.start):
-            lefts = _halves(left[index, :, inner])
-            rights = [each.T for each in lefts] if right is None else _halves(right[index, inner])
-            for part, one, other in zip(parts, lefts, rights, strict=True):
-                np.matmul(one, other, out=piece)
-                np.add(part if inner.start > run.start else 0, piece, out=part, dtype=np.int64, casting="unsafe")
-        for band in slices(len(piece), max(_CACHED_VALUES // max(sums.shape[2], 1), 1)):
-            low, high, differences = parts[:, band]
+class _ProductSum:
+    """A sum of products of matrices, modulo one prime.
+
+    Karatsuba's three products of the residues' halves go through floating-point BLAS, and are added up apart.
+    """
+
+    def __init__(self, prime: int, shape: tuple[int, ...]) -> None:
+        self._prime, self._parts, self._length = prime, np.zeros((3, *shape), np.int64), 0
+
+    def add(self, left: Ints, right: Ints | None) -> None:
+        piece = np.empty(self._parts.shape[1:])
+        for inner in slices(left.shape[1], EXACT_SUM):
+            self._length += inner.stop - inner.start
+            if self._length > _LONGEST_SUM:
+                self.read(self._parts[0])
+                self._parts[1], self._parts[2], self._length = 0, self._parts[0], EXACT_SUM + 1
+            rights = None if right is None else _halves(right[inner])
+            for part, one in zip(self._parts, _halves(left[:, inner]), strict=True):
+                np.matmul(one, one.T if rights is None else next(rights), out=piece)
+                np.add(part, piece, out=part, dtype=np.int64, casting="unsafe")
+
+    def read(self, out: Ints) -> None:
+        for band in bands(*out.shape):
+            low, high, differences = self._parts[:, band]
             middle = low + high - differences
             rough = (high * 2.0**_HALF_BITS + middle) * 2.0**_HALF_BITS + low
-            low += ((high << _HALF_BITS) + middle) << _HALF_BITS
-            _remainders(sums[index, band] + _nearly_reduced(low, rough, prime), prime, sums[index, band])
-    return sums
+            whole = (((high << _HALF_BITS) + middle) << _HALF_BITS) + low
+            _remainders(_nearly_reduced(whole, rough, self._prime), self._prime, out[band])
 
 
-def _halves(values: Ints) -> list[Floats]:
-    """Return the low halves, the high ones, and their differences."""
-    low, high = (values & 2**_HALF_BITS - 1).astype(float), (values >> _HALF_BITS).astype(float)
-    return [low, high, high - low]
+def _halves(values: Ints) -> Iterator[Floats]:
+    """Yield the low halves, the high ones, and then their differences in place of the first."""
+    yield (low := np.bitwise_and(values, 2**_HALF_BITS - 1, out=np.empty_like(values, float), casting="unsafe"))
+    yield (high := np.right_shift(values, _HALF_BITS, out=np.empty_like(low), casting="unsafe"))
+    yield np.subtract(high, low, out=low)
 
 
 def _nearly_reduced(low: Ints, rough: Floats, primes: Ints | int) -> Ints:

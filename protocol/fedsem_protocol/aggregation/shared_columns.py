@@ -1,5 +1,6 @@
 """Columns that are each the sum of some holders' shares. The other holders keep and send nothing of them."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,22 +43,13 @@ class SharedColumns:
     def take(self, picks: Ints) -> "SharedColumns":
         if np.array_equal(picks, np.arange(self.count)):
             return self
-        own = self.among_own(picks)
-        return replace(self, own=self.own.take(own[own != NOTHING], axis=1), holders=holders_of(self.holders, picks))
+        places = self.among_own(picks)
+        own = _rearranged(lambda each: each.take(places[places != NOTHING], axis=1), self.own)
+        return replace(self, own=own, holders=holders_of(self.holders, picks))
 
     def beside(self, other: "SharedColumns") -> "SharedColumns":
-        own = np.concatenate([self.own, other.own], axis=1)
+        own = _rearranged(lambda *both: np.concatenate(both, axis=1), self.own, other.own)
         return replace(self, own=own, holders=np.hstack([self.holders, other.holders]))
-
-    def plus(self, other: "SharedColumns") -> "SharedColumns":
-        holders = self.holders | other.holders
-        is_own = holders[self.place]
-        if not other.is_own.any():
-            return replace(self, holders=holders)
-        own = residues.zeros(len(self.own), int(is_own.sum()), self.rows)
-        own[:, where(self.is_own[is_own])] = self.own
-        own[:, where(other.is_own[is_own])] += other.own
-        return replace(self, own=residues.reduced(own, own), holders=holders)
 
     def mixed(self, matrix: Ints) -> "SharedColumns":
         """Multiply by a public matrix."""
@@ -70,6 +62,27 @@ class SharedColumns:
         shares = residues.zeros(len(self.own), self.count, self.rows)
         shares[:, where(self.is_own)] = self.own
         return residues.reduced(shares, shares).mT
+
+
+def added(parts: Iterable[SharedColumns]) -> SharedColumns:
+    """Add up reduced shares, or whole numbers that stand for them. The sum is reduced."""
+    parts = list(parts)
+    first, holders = parts[0], np.logical_or.reduce([part.holders for part in parts])
+    is_own, held = holders[first.place], [part for part in parts if part.is_own.any()]
+    if len(held) == 1 and not residues.is_for_all_primes(held[0].own):
+        return replace(held[0], holders=holders)
+    own = residues.zeros(len(first.own), int(is_own.sum()), first.rows)
+    for part in held:
+        for band, columns in in_bands(part.is_own[is_own], len(own) * first.rows):
+            own[:, columns] += part.own[:, band]
+    return replace(first, own=residues.reduced(own, own), holders=holders)
+
+
+def _rearranged(rearrange: Callable[..., Ints], *shares: Ints) -> Ints:
+    """Whole numbers that stand for their residues are moved once, and not for each prime."""
+    if all(map(residues.is_for_all_primes, shares)):
+        return residues.for_all_primes(rearrange(*(each[:1] for each in shares))[0], len(shares[0]))
+    return rearrange(*shares)
 
 
 def holders_of(holders: Bools, picks: Ints) -> Bools:
@@ -95,3 +108,9 @@ def among(is_kept: Bools, picks: Ints) -> Ints:
 
 def where(flags: Bools) -> Ints | slice:
     return residues.as_slice(np.flatnonzero(flags))
+
+
+def in_bands(flags: Bools, values: int) -> Iterator[tuple[slice, Ints | slice]]:
+    """Cut the flagged columns, of so many values each, into bands. Give each one's place among them, and among all."""
+    places = np.flatnonzero(flags)
+    return ((band, residues.as_slice(places[band])) for band in residues.bands(len(places), values))

@@ -133,8 +133,7 @@ class FeatureTerm:
         elif first := next(features, None):
             supports = dict(zip(part.sharers, map(np.flatnonzero, first.holders), strict=True))
             blocks = map(self._summed, chain([first], features))
-            products = part.multiplier.gram(blocks, self._scale.primes, query.width, supports)
-            self._products += residues.upper_triangle(products)
+            self._products += part.multiplier.gram(blocks, self._scale.primes, query.width, supports)
         part.multiplier.finish()
 
     def _summed(self, features: SharedColumns) -> Residues:

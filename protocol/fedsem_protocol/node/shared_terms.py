@@ -15,11 +15,11 @@ from fedsem_protocol.aggregation import residues
 from fedsem_protocol.aggregation.feature_scale import FeatureScale
 from fedsem_protocol.aggregation.masked_gram import round_at_random
 from fedsem_protocol.aggregation.multiplier import Multiplier, multiply_out
-from fedsem_protocol.aggregation.shared_columns import SharedColumns, among, holders_of
+from fedsem_protocol.aggregation.shared_columns import SharedColumns, added, among, holders_of
 from fedsem_protocol.node.split_products import CrossTerm
 
-_BATCH_ROWS, _BATCH_VALUES = 2**12, 2**21
-"""A batch has about this many rows, or fewer if its factors would have more than this many values."""
+_BATCH_VALUES = 2**21
+"""A batch's factors have about this many values at most."""
 
 _Terms = list[list[Factor]]
 
@@ -39,14 +39,14 @@ class SharedTerms:
         """Yield this holder's share of the sum of the terms, some rows at a time."""
         holders, units = self._holders(units.width), self._with_leads(units)
         readings = (units, *(each for cross in crossed for each in cross))
-        for batch in zip(*(_batches(terms(each)) for each in readings), strict=True):
+        for batch in zip(*(_batches(terms(each), self.multiplier.batch_rows) for each in readings), strict=True):
             shared = {
                 key: self._columns(holders, factor, *(each.values for each in others))
                 for key, (factor, *others) in zip(
                     _distinct(batch[0]), zip(*(_distinct(each).values() for each in batch), strict=True), strict=True
                 )
             }
-            yield reduce(SharedColumns.plus, (self._term(term, shared) for term in batch[0]))
+            yield added(self._term(term, shared) for term in batch[0])
 
     def features_alone(self, units: Units) -> Iterator[Floats] | None:
         """If no feature has more than one holder, return this one's in floating point, with 0 for the others'."""
@@ -88,7 +88,7 @@ class SharedTerms:
             right = np.vecdot(of_right, of_one) / np.where(length > 1e-24, length, np.inf)
             both = SharedColumns.everyones(self._whole(np.column_stack([right, of_left])), len(holders), self.place)
             left = np.arange(1, both.count)[:, None]
-            columns = columns.plus(multiply_out(self.multiplier, both, left, 0 * left))
+            columns = added([columns, multiply_out(self.multiplier, both, left, 0 * left)])
         return columns
 
     def _term(self, factors: Sequence[Factor], shared: dict[int, SharedColumns]) -> SharedColumns:
@@ -104,17 +104,19 @@ class SharedTerms:
             else:
                 picks = np.arange(pairs.shape[1])[:, None]
             columns = multiply_out(self.multiplier, columns, *pairs)
-        columns = reduce(SharedColumns.plus, map(columns.take, picks.T))
+        columns = added(map(columns.take, picks.T)) if picks.shape[1] > 1 else columns.take(picks[:, 0])
         shift = self.scale.term_bits - self.scale.factor_bits * sum(not _is_exact(factor) for factor in factors)
-        return replace(columns, own=residues.shifted(columns.own, shift)) if shift or len(factors) == 1 else columns
+        return replace(columns, own=residues.shifted(columns.own, shift)) if shift else columns
 
     def _whole(self, values: Floats | Ints) -> Ints:
         """Round all but integers. The same whole numbers stand for their residues modulo every prime."""
-        if values.dtype.kind == "i":
-            whole = np.ascontiguousarray(values.T)
-        else:
-            whole = round_at_random(np.multiply(values.T, 2.0**self.scale.bits, order="C")).view(np.int64)
-        return np.broadcast_to(whole, (self.scale.primes, *whole.shape))
+        whole = np.empty(values.T.shape, np.int64)
+        for band in residues.bands(len(whole), len(values)):
+            if values.dtype.kind == "i":
+                whole[band] = values.T[band]
+            else:
+                whole[band] = round_at_random(np.multiply(values.T[band], 2.0**self.scale.bits, order="C"))
+        return residues.for_all_primes(whole, self.scale.primes)
 
 
 def _is_exact(factor: Factor) -> bool:
@@ -126,7 +128,7 @@ def _distinct(terms: _Terms) -> dict[int, Factor]:
     return {id(factor.values): factor for term in terms for factor in term}
 
 
-def _batches(chunks: Iterable[list[Term]]) -> Iterator[_Terms]:
+def _batches(chunks: Iterable[list[Term]], best_rows: Callable[[int], int]) -> Iterator[_Terms]:
     """Join small chunks and cut large ones, since each batch is an exchange."""
     waiting: list[_Terms] = []
     rows = step = 0
@@ -134,7 +136,7 @@ def _batches(chunks: Iterable[list[Term]]) -> Iterator[_Terms]:
         waiting.append(terms := [list(map(Factor.of, term)) for term in chunk])
         rows += len(terms[0][0].values)
         width = sum(len(factor.sources) for factor in _distinct(terms).values())
-        step = min(max(_BATCH_VALUES // width, 1), _BATCH_ROWS)
+        step = min(max(_BATCH_VALUES // width, 1), best_rows(width))
         if rows >= step:
             yield from _recut(waiting, rows, step)
             waiting, rows = [], 0

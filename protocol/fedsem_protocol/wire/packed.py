@@ -20,9 +20,11 @@ class PackedResidues(Struct, frozen=True, array_like=True, forbid_unknown_fields
         high = np.right_shift(values, 32, out=np.empty(values.shape, "<u2"), casting="unsafe")
         return cls(values.astype("<u4", order="C"), high)
 
-    def unpacked(self, *shape: int) -> Ints:
+    def require(self, *shape: int) -> None:
         if [(each.shape, each.dtype.str) for each in (self.low, self.high)] != [(shape, "<u4"), (shape, "<u2")]:
             raise violation("some shares have the wrong size")
-        values = np.left_shift(self.high, 32, dtype=np.int64)
-        values += self.low
+
+    def unpacked(self, columns: slice = slice(None)) -> Ints:
+        values = np.left_shift(self.high[:, columns], 32, dtype=np.int64)
+        values += self.low[:, columns]
         return values
