@@ -1,6 +1,7 @@
 """A job that has not finished, or the job that opens a study."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from fedsem_protocol.wire.job import Job
 _GATHER_SECONDS = 0.1
 _ABOUT_A_NODE = ("node-offline", "node-lost", "node-timeout", "node-withdrawn")
 """The subject of these errors is a node's name."""
+_PERCENTAGE = re.compile(r", \d+% done$")
 
 
 class LiveJob:
@@ -79,9 +81,8 @@ class LiveJob:
         """Decide the outcome. Once that is stored, `announce` it."""
         self.ending = True
         failure, version = Failure.of(error) if error else None, self.status.version + 1
-        return replace(
-            self.status, state=state, finished=timestamp(), error=failure, version=version, waiting_for=[], message=""
-        )
+        at_rest = replace(self.status, purpose=_PERCENTAGE.sub("", self.status.purpose), waiting_for=[], message="")
+        return replace(at_rest, state=state, finished=timestamp(), error=failure, version=version)
 
     def announce(self, final: JobStatus) -> None:
         self.status = final
@@ -131,6 +132,8 @@ class ThreadProgress:
     def answered(self, node: str) -> None:
         round, _, nodes = self._progress
         was_held, nodes[node] = nodes[node].state == "held", NodeProgress(node, "answered")
+        if all(each.state == "answered" for each in nodes.values()):
+            self._progress = round, self._purpose, nodes
         if was_held:
             self._loop.call_soon_threadsafe(self._note_hold, round, node, None)
         self._catch_up_soon()
