@@ -5,10 +5,12 @@ from pathlib import Path
 
 import msgspec
 
+from fedsem.api.description import Description
 from fedsem.api.output import FORMAT, File
 from fedsem.api.results import Check, CheckSet, Comparison, Result, ResultSet
 from fedsem_base.errors import DataError
 from fedsem_estimation import result as records
+from fedsem_estimation.description import DescriptionRecord
 
 
 class _Stamp(msgspec.Struct):
@@ -16,7 +18,7 @@ class _Stamp(msgspec.Struct):
     """The field is absent from what HTTP and `--json` give."""
 
 
-def load(path: File) -> Result | ResultSet | Comparison | Check | CheckSet:
+def load(path: File) -> Result | ResultSet | Comparison | Check | CheckSet | Description:
     """Read the JSON that `save` wrote, `--json` printed, or a coordinator returned."""
     try:
         fields = json.loads(Path(path).expanduser().read_bytes())  # This also reads PowerShell's UTF-16.
@@ -32,6 +34,8 @@ def load(path: File) -> Result | ResultSet | Comparison | Check | CheckSet:
             return CheckSet(msgspec.convert(fields, records.CheckSetRecord))
         if "identified" in fields:
             return Check(msgspec.convert(fields, records.CheckRecord))
+        if "found" in fields:
+            return Description(msgspec.convert(fields, DescriptionRecord))
         return Result(msgspec.convert(fields, records.ResultRecord))
     except OSError as error:
         raise DataError("unreadable-result", f"Cannot read {path}: {error.strerror}.") from None

@@ -31,7 +31,7 @@ def compare(
             case ResultSet() as several:
                 results |= {f"{name}/{model}" if len(files) > 1 else model: each for model, each in several.items()}
             case _:
-                raise DataError("not-a-result", f"{file} holds a check or a comparison. Give the results of fits.")
+                raise DataError("not-a-result", f"{file} holds no fit. Give the results of fits.")
     output_flags.show(fedsem.compare(results))
 
 

@@ -17,3 +17,9 @@ def test_a_comparison_says_that_people_were_protected():
 
 def test_an_empty_group_flag_drops_the_grouping():
     assert ModelFlags(group="", cluster=None) == {"group": None}
+
+
+def test_a_saved_description_is_read_back(tmp_path):
+    description = fedsem.describe(fedsem.simulate("y ~ c(0.5, 0.2)*x", 50, seed=1), group="group")
+    description.save(tmp_path / "rows.json")
+    assert fedsem.load(tmp_path / "rows.json").summary() == description.summary()
