@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fedsem_estimation.estimators import ESTIMATORS
 from fedsem_estimation.options import Options, read_options
 from fedsem_estimation.result import FederationRecord, ResultRecord
+from fedsem_estimation.statistics.needs import SITE
 from fedsem_reporting.overview import INTERVALS, Panel
 from fedsem_reporting.wording import counted, printable, written, written_in
 
@@ -17,6 +18,15 @@ ERRORS = {
     "normal-theory": "Standard errors are sandwich estimates for normal data, and the test is Browne's.",
     "bootstrap": "Standard errors are bootstrap estimates.",
 }
+EQUALITIES = {
+    "means": "factor means",
+    "residuals": "residual variances",
+    "residual.covariances": "residual covariances",
+    "lv.variances": "factor variances",
+    "lv.covariances": "factor covariances",
+    "composite.weights": "composites' weights",
+}
+"""These kinds of `group_equal` have other names in prose."""
 ALWAYS_STATED = ("preset", "estimator", "missing", "confidence")
 """The provenance lists any other option only if it differs from its default."""
 LINKING: dict[str | None, str] = {
@@ -39,6 +49,7 @@ def methods_paragraph(result: ResultRecord) -> str:
         *_preparation(result),
         _sample(result),
         _protection(result),
+        *_groups(result),
         _ordinal(result),
         f"Rows were weighted by {weights}." if (weights := result["options"].get("sampling_weights")) else "",
         _sites(federation) if federation else "",
@@ -85,8 +96,20 @@ def _sample(result: ResultRecord) -> str:
     if len(data["groups"]) > 1:
         sizes = "; ".join(f"{group['label']}, n = {group['rows']:,}" for group in data["groups"])
         text += f" from {len(data['groups'])} groups ({sizes})"
-    text += f", after excluding {data['rows_dropped']:,}." if data["rows_dropped"] else "."
-    return text + (f" The reference group was {data['groups'][0]['label']}." if len(data["groups"]) > 1 else "")
+    return text + (f", after excluding {data['rows_dropped']:,}." if data["rows_dropped"] else ".")
+
+
+def _groups(result: ResultRecord) -> Iterator[str]:
+    options, groups = result["options"], result["data"]["groups"]
+    if len(groups) < 2:
+        return
+    if (column := options.get("group")) and not result["data"].get("is_published"):
+        yield f"Observations were grouped by {'site' if column == SITE else column}."
+    yield f"The reference group was {groups[0]['label']}."
+    if kinds := [EQUALITIES.get(kind, kind) for kind in options.get("group_equal") or ()]:
+        exempt = f", except {', '.join(options['group_partial'])}" if options.get("group_partial") else ""
+        listed = " and ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
+        yield f"We held equal across groups the {listed}{exempt}."
 
 
 def _preparation(result: ResultRecord) -> Iterator[str]:

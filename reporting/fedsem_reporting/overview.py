@@ -106,6 +106,7 @@ def _set_up(result: ResultRecord) -> Panel:
         ("Observations left out for protection", data.get("rows_protected") or None),
         ("Values blanked for protection", data.get("cells_blanked") or None),
         *((f"Definition of {printable(name)}", text) for name, text in result["options"].get("define", {}).items()),
+        ("Grouping variable", None if data.get("is_published") else result["options"].get("group")),
         ("Reference group", data["groups"][0]["label"]),
     ]
     for group in data["groups"]:

@@ -45,6 +45,15 @@ def test_each_group_has_its_heading(grouped):
     assert "2 groups (rural, n = 200; urban, n = 200)" in methods_paragraph(grouped)
 
 
+def test_the_grouping_and_its_equalities_are_stated(grouped):
+    assert re.search(r"Grouping variable +area", summary(grouped))
+    assert "grouped by area" in methods_paragraph(grouped)
+    assert "held equal" not in methods_paragraph(grouped)
+    tied = {"group_equal": ["loadings", "intercepts", "residuals"], "group_partial": ["q2~1"]}
+    said = methods_paragraph(grouped | {"options": grouped["options"] | tied})
+    assert "across groups the loadings, intercepts and residual variances, except q2~1." in said
+
+
 def test_a_failed_fit_says_so_first(plain):
     failed = plain | {"converged": False, "method": plain["method"] | {"status": "stalled"}}
     assert summary(failed).startswith("The fit did NOT converge (stalled")
