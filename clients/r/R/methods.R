@@ -76,21 +76,21 @@ anova.fedsem_fit <- function(object, ...) {
   models <- vapply(fits, function(fit) paste0(fit$origin$name, ""), "")
   body <- list(jobs = as_array(unique(jobs)), models = lapply(split(models, jobs), as_array))
   found <- ask(fits[[1]]$origin$connection, route("compare"), body)
-  for (each in found$warnings) warning(each$message, call. = FALSE)
+  for (each in found$warnings) if (each$code != "protected") warning(each$message, call. = FALSE)
   table <- structure(as_frame(found$models), scaled = found$scaled, indices = found$indices)
   known_as <- if (length(unique(jobs)) == 1) models else trimws(paste(jobs, models))
   table[c("name", "against")] <- lapply(table[c("name", "against")], function(its) names(fits)[match(its, known_as)])
-  as_anova(table)
+  as_anova(table, strwrap(protection(found$warnings)))
 }
 
 anova.fedsem_fits <- anova.fedsem_fit
 
-as_anova <- function(table) {
+as_anova <- function(table, notes) {
   columns <- c(Df = "df", AIC = "aic", BIC = "bic", Chisq = "chisq", CFI = "cfi", RMSEA = "rmsea",
                `Chisq diff` = "chisq_diff", `Df diff` = "df_diff", `Pr(>Chisq)` = "pvalue")
   numbers <- data.frame(lapply(table[columns], as.numeric), row.names = make.unique(table$name))
   tests <- sprintf("%s is tested against %s.", table$name, table$against)[!is.na(table$against)]
   kinds <- sprintf("Chisq is unscaled, its differences are scaled, and CFI and RMSEA are %s.", attr(table, "indices"))
-  heading <- c("Chi-squared difference tests", tests, if (attr(table, "scaled")) kinds, "")
+  heading <- c("Chi-squared difference tests", tests, if (attr(table, "scaled")) kinds, notes, "")
   structure(numbers, names = names(columns), heading = heading, class = c("anova", "data.frame"))
 }

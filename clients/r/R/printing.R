@@ -55,7 +55,7 @@ summary.fedsem_fit <- function(object, fit.measures = FALSE, standardized = FALS
   parts <- list(
     fit = object, measures = sprintf("^(chisq|df|pvalue%s)(.scaled|.robust)?$", indices),
     parameters = fedsem_table(object)[columns],
-    tables = stats::setNames(lapply(names(titles), fedsem_table, fit = object), titles)
+    tables = stats::setNames(lapply(names(titles), plain_table, fit = object), titles)
   )
   structure(parts, class = "fedsem_summary")
 }

@@ -52,7 +52,7 @@ fedsem_describe <- function(study) {
   found <- ask(study$connection, route("studies", study$id, "description"))
   groups <- lapply(found$groups, as_sample)
   names(groups) <- vapply(found$groups, function(group) paste(group$column, "=", group$label), "")
-  counts <- list(found = found$found, linked = found$linked, dropped = unlist(found$dropped))
+  counts <- list(found = found$found, linked = found$linked, dropped = unlist(found$dropped), blanked = found$blanked)
   structure(c(as_sample(found), counts, list(groups = groups, warnings = found$warnings)), class = "fedsem_description")
 }
 

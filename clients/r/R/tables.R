@@ -15,6 +15,16 @@ as_matrix <- function(rows, row_names = NULL, column_names = NULL) {
 }
 
 fedsem_table <- function(fit, table = "parameters") {
+  found <- plain_table(fit, table)
+  said <- protection(fit$warnings)
+  if (is.data.frame(found) && nrow(found) && length(said)) found$warnings <- c(said[1], rep(NA, nrow(found) - 1))
+  found
+}
+
+# What custodians had left out must stay with a table that is written to a file.
+protection <- function(warnings) unlist(lapply(warnings, function(each) if (each$code == "protected") each$message))
+
+plain_table <- function(fit, table) {
   table <- gsub(".", "_", table, fixed = TRUE)
   if (table == "standardized") return(dotted(standardized_solution(fit$origin)))
   found <- fit[[table]]

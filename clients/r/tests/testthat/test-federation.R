@@ -66,6 +66,14 @@ test_that("lavaan's fit of the released statistics is the study's own, for WLSMV
   expect_equal(fitMeasures(ours, "chisq.scaled"), unclass(fitMeasures(theirs, "chisq.scaled")), tolerance = 1e-3)
 })
 
+test_that("a table says what was left out for protection", {
+  fit <- fedsem_sem("y ~ q1", study, group = NULL)
+  expect_null(as.data.frame(fit)$warnings)
+  fit$warnings <- list(list(code = "protected", message = "3 rows were left out."))
+  expect_equal(as.data.frame(fit)$warnings[1:2], c("3 rows were left out.", NA))
+  expect_length(grep("3 rows were left out", capture.output(summary(fit, rsquare = TRUE))), 1)
+})
+
 test_that("a job may stand alone, and a refusal keeps its code", {
   alone <- suppressMessages(fedsem_sem("y ~ q1", hub))
   expect_equal(coef(fedsem_result(hub, alone$origin$job))[["y~q1"]], coef(lm(y ~ q1, pooled))[["q1"]], tolerance = 1e-6)
