@@ -64,7 +64,7 @@ def options_in_words(options: Options) -> dict[str, str]:
 def options_in_a_line(options: Options, usual: Options | None = None) -> str:
     own, theirs = options_in_words(options), options_in_words(usual) if usual else {}
     said = [f"{label}: {text}" if text else label for label, text in own.items() if theirs.get(label) != text]
-    return " · ".join(said + [f"{label}: not set" for label in theirs if label not in own])
+    return " · ".join(said + [f"{label}: the default" for label in theirs if label not in own])
 
 
 def _statements(request: JobRequest) -> dict[str, str]:

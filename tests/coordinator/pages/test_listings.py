@@ -1,7 +1,9 @@
 """Pages of things that can be very many: variables, jobs, log entries and a job's messages."""
 
 from fedsem_coordinator.pages import catalog, jobs, sequence
+from fedsem_coordinator.pages.labels import options_in_a_line
 from fedsem_coordinator.pages.message_log import ENTRIES_PER_PAGE
+from fedsem_estimation.options import Options
 from fedsem_protocol.audit.chain import Entry
 from fedsem_protocol.wire.transport import CatalogColumn
 from tests.coordinator.pages.support import Visitor, offer, soup
@@ -55,3 +57,7 @@ def test_a_long_job_is_drawn_in_bounded_parts_that_miss_no_message():
     second, end = sequence.steps(entries[last:])
     assert (len(first), end) == (sequence.MAX_STEPS, None)
     assert [(step.count, step.size) for step in first + second] == [(5, 5)] * 200
+
+
+def test_a_fit_that_overrides_its_study_with_a_default_says_so():
+    assert options_in_a_line(Options(preset="sem"), Options(preset="growth")) == "Preset: the default"
