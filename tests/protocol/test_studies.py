@@ -126,6 +126,16 @@ def test_sums_and_filters_may_span_nodes(missing):
     assert release.description["dropped"]["incomplete"] == pooled["data"]["rows_dropped"]
 
 
+def test_the_warning_names_only_what_was_lost():
+    def protect(exposure):
+        return Protection(exposure.rows < 1, exposure.observed) if exposure.rows.min() < 1 else None
+
+    custodian = Permissive(dataset(X))
+    _, release = opened({"n0": replace(custodian, protect=protect, clearance=Clearance(is_protected=True))}, FACTOR)
+    (warning,) = release.description["warnings"]
+    assert warning["message"] == "To protect people at n0, 1 row was left out. The results are exact on the rest."
+
+
 def test_holders_leave_out_and_blank_what_any_of_them_protects():
     columns = punch_holes(np.random.default_rng(6), X, 0.05)
 

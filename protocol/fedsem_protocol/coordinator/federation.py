@@ -76,11 +76,12 @@ class Federation:
             if not self._is_used(node)
         ]
         if protected := [node for node, clear in self.clears.items() if clear.clearance.is_protected]:
-            lost = f"{attrition.protected:,} rows were left out and {attrition.blanked:,} cells were blanked"
-            said = [f"{lost}. The results are exact on the rest"] if attrition.protected or attrition.blanked else []
+            lost = [_were(attrition.protected, "row", "left out"), _were(attrition.blanked, "cell", "blanked")]
+            said = [f"{' and '.join(filter(None, lost))}. The results are exact on the rest"] if any(lost) else []
             if not all(clear.clearance.all_higher_moments for clear in self.clears.values()):
                 said += ["each robust or ordinal fit gets only the higher moments that it reports, from a budget"]
-            message = f"To protect people at {', '.join(protected)}, {'. Also, '.join(said or [lost])}."
+            done = ". Also, ".join(said) or "nothing had to be left out"
+            message = f"To protect people at {', '.join(protected)}, {done}."
             found.append(FitWarning(code="protected", message=message))
         return found + [FitWarning(code=code, message=message) for code, message in self.partition.warnings()]
 
@@ -114,3 +115,7 @@ class Federation:
         if any(block.shape[1:] != (2,) or block.dtype != np.uint64 for block in blocks):
             raise violation(f"the pseudonyms of {node} are malformed")
         return np.concatenate([np.zeros((0, 2), np.uint64), *blocks])
+
+
+def _were(count: int, noun: str, treated: str) -> str:
+    return f"{count:,} {noun}{' was' if count == 1 else 's were'} {treated}" if count else ""
