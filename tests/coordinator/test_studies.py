@@ -118,6 +118,20 @@ def test_a_study_says_what_its_dropped_rows_would_take(ready):
     assert warnings["rows-dropped"].endswith("need a new study.")
 
 
+def test_a_mistyped_level_troubles_no_custodian(server):
+    site = server.site(dataset(people(1)))
+    variables = (*(CatalogColumn(name, "number") for name in "xy"), CatalogColumn("sex", "text", levels=("f", "m")))
+    site.offer = msgspec.structs.replace(site.offer, variables=variables)
+    site.connect()
+    client, person = client_of(server, site)
+    with pytest.raises(fedsem.FedsemError, match=r"filter: line 1, column 16: sex has no level 'female'.* are f, m"):
+        client.study("Women", "y ~ x", where="x > 0 & sex == 'female'")
+    for text in ("sex == 'male'", "sex %in% c('a', 'b')", "sex != 'F'", "ifelse(sex == 'M', y, 0)"):
+        assert code_of(client.study, "Men", "y ~ x", define={"x": text}) == "unknown-level"
+    for where in ("sex != 'unknown'", "sex %in% c('F', 'f')", "x > 0 | sex == 'other'"):
+        person.ok("POST", "/v1/check", json={"model": "y ~ x", "datasets": [site.path], "options": {"where": where}})
+
+
 def test_a_text_predictor_is_refused_with_a_dummy_to_define(server):
     site = server.site(dataset(people(1)))
     variables = (CatalogColumn("y", "number"), CatalogColumn("sex", "category", levels=("f", "m")))

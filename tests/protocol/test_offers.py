@@ -1,19 +1,21 @@
 """What could never work is refused from the catalog alone, with the dataset's name."""
 
 import pytest
+from msgspec import structs
 
 from fedsem_base.errors import FedsemError
 from fedsem_estimation.analysis import Analysis
 from fedsem_estimation.options import Options
-from fedsem_protocol.wire.offers import Candidate, categories_of, choose_members, declared_levels
+from fedsem_protocol.wire.job import Offer
+from fedsem_protocol.wire.offers import Candidate, categories_of, choose_members, declared_levels, is_still_offered
 from fedsem_protocol.wire.transport import ANYONE, CatalogColumn, CatalogEntry
 
 X, Y, Z, BIG_X, BIG_Y = (CatalogColumn(name, "number") for name in "xyzXY")
 SEX = CatalogColumn("sex", "category", levels=("0", "1"))
 
 
-def site(node, *columns, key="id", consents=("linking",)):
-    return Candidate(node, bytes(32), CatalogEntry("data", columns, (ANYONE,), "", key, key, consents))
+def site(node, *columns, key="id", consents=("linking",), name="data"):
+    return Candidate(node, bytes(32), CatalogEntry(name, columns, (ANYONE,), "", key, key, consents))
 
 
 def needs(model="y ~ x", **options):
@@ -27,6 +29,7 @@ def needs(model="y ~ x", **options):
         ([site("a", X), site("b", Y, consents=())], needs(), "no-consent-linking", "b/data"),
         ([site("a", X), site("b", Y)], needs(missing="fiml"), "no-consent-missingness", "a/data"),
         ([site("a", X, SEX), site("b", Y)], needs(group="sex"), "not-shareable", "a/data"),
+        ([site("a", X), site("a", Y, name="more")], needs(), "two-datasets-at-one-node", "a/data, a/more. Name"),
         ([site("a", X, Y, Z)], needs(group="z"), "not-a-category", "a/data"),
         ([site("a", X, Y)], needs(group="@site"), "no-consent-trusted", "a/data.*Group by a column"),
         ([site("a", X, CatalogColumn("y", "text"))], needs(), "not-numeric", "a/data"),
@@ -69,3 +72,13 @@ def test_a_site_may_lack_a_level():
 def test_two_levels_at_one_site_do_not_vouch_for_another(other, expected):
     sites = [site("north", X, SEX), site("south", X, CatalogColumn("sex", "category", levels=other))]
     assert categories_of(sites) == {"sex": expected}
+
+
+@pytest.mark.parametrize("more", [{"shareable": ("sex", "class")}, {"shareable": ("class",), "assisted": True}])
+def test_allowing_more_keeps_a_study_going_and_any_other_change_does_not(more):
+    agreed = Offer(("x", "sex", "class"), ("class",), "nhs")
+    wider = structs.replace(agreed, **more)
+    assert is_still_offered(agreed, wider)
+    assert not is_still_offered(wider, agreed)
+    assert not is_still_offered(agreed, structs.replace(wider, columns=("sex", "class")))
+    assert not is_still_offered(agreed, structs.replace(wider, key_namespace="other"))

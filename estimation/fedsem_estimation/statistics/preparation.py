@@ -1,6 +1,6 @@
 """A filter and definitions, as written and as expressions in the offered columns alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from fedsem_base.errors import ModelError
 from fedsem_estimation.limits import MAX_ROW_TERMS, require_at_most
+from fedsem_estimation.statistics.labels import is_number
 from fedsem_estimation.syntax.expressions import Expression, Position, call, validate
 from fedsem_estimation.syntax.row_functions import ROW_FUNCTIONS
 from fedsem_estimation.syntax.row_grammar import read_expression
@@ -66,6 +67,13 @@ class Preparation(Struct, frozen=True, dict=True, forbid_unknown_fields=True, om
                 if node.kind == "name" and node.text == column:
                     return f" {column} is named in {_title(name)}, at column {node.position.column}."
         return ""
+
+    def require_levels(self, declared: Mapping[str, tuple[str, ...]]) -> None:
+        """Refuse a comparison with no declared level, if nobody could then pass it or only the case is wrong."""
+        for name, whole in (*self.expressions.items(), *((_FILTER, clause) for clause in self.clauses)):
+            with _within(name):
+                for node in whole.walk():
+                    _require_level(node, declared, is_decisive=node is whole and node.text != "!=")
 
     @cached_property
     def _written(self) -> dict[str, Expression]:
@@ -151,6 +159,19 @@ def own_terms(node: Expression, has: Callable[[Expression], bool], of_factors: b
 
 def offered(name: str) -> Expression:
     return Expression("name", name, Position(1, 1))
+
+
+def _require_level(node: Expression, declared: Mapping[str, tuple[str, ...]], is_decisive: bool) -> None:
+    if node.kind != "call" or node.text not in ("==", "!=", "%in%"):
+        return
+    texts = [each for each in node.arguments if each.kind == "text" and not is_number(each.text)]
+    column, *others = [each for each in node.arguments if each not in texts] or [node]
+    levels = declared.get(column.text, ()) if column.kind == "label" and not others else ()
+    given = {each.text for each in texts}
+    is_miscased = not {text.casefold() for text in given}.isdisjoint(map(str.casefold, levels))
+    if levels and given.isdisjoint(levels) and (is_decisive or is_miscased):
+        message = f"{column.text} has no level {texts[0].text!r:.60}. Its levels are {', '.join(levels):.200}."
+        raise texts[0].position.error("unknown-level", message)
 
 
 def _number(node: Expression) -> Expression:

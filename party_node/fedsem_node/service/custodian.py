@@ -14,7 +14,7 @@ from fedsem_node.setup.config import Config, DatasetConfig
 from fedsem_protocol.crypto.identity import fingerprint
 from fedsem_protocol.node.custody import Consent, Dataset
 from fedsem_protocol.wire.job import Job, Member, StudyTerms
-from fedsem_protocol.wire.offers import offer_of, require_types
+from fedsem_protocol.wire.offers import is_still_offered, offer_of, require_types
 from fedsem_protocol.wire.transport import CatalogEntry
 
 _LONGEST_STUDY = timedelta(days=5 * 366)
@@ -120,7 +120,7 @@ def _check_study(study: StudyTerms, researcher: str) -> None:
 
 def _check_offer(entry: CatalogEntry, member: Member, needs: DataNeeds) -> None:
     """Counts of levels are a histogram of exact values. Any that the dataset does not declare are in the request."""
-    if member.offer != offer_of(entry, needs):
+    if not is_still_offered(member.offer, offer_of(entry, needs)):
         raise FederationError("catalog-changed", "The job does not match what the dataset now offers.")
     require_types(entry, needs, member.node)
     for column in entry.variables:

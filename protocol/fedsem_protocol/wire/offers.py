@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from msgspec import structs
+
 from fedsem_base.errors import DataError, FedsemError, RefusedError, UnsupportedError
 from fedsem_estimation.statistics.needs import SITE, DataNeeds
 from fedsem_protocol.wire.job import Member, Mode, Offer
@@ -39,6 +41,12 @@ def offer_of(entry: CatalogEntry, needs: DataNeeds) -> Offer:
     )
 
 
+def is_still_offered(agreed: Offer, present: Offer) -> bool:
+    """A custodian may allow more than when a study was opened. Its fits then keep to what was agreed."""
+    shareable = tuple(name for name in present.shareable if name in agreed.shareable)
+    return agreed == structs.replace(present, shareable=shareable, assisted=present.assisted and agreed.assisted)
+
+
 def choose_members(needs: DataNeeds, mode: Mode, candidates: Sequence[Candidate]) -> tuple[Member, ...]:
     """Return the candidates that have a part in the job. Refuse now whatever could never work."""
     offers = {each.path: offer_of(each.entry, needs) for each in candidates}
@@ -54,11 +62,13 @@ def choose_members(needs: DataNeeds, mode: Mode, candidates: Sequence[Candidate]
     nodes = [member.node for member in members]
     for node in nodes:
         if nodes.count(node) > 1:
-            message = f"A job uses one dataset of each node, but names several of {node}."
-            raise UnsupportedError("two-datasets-at-one-node", f"{message} Ask its custodian for one that has both.")
+            several = ", ".join(member.path for member in members if member.node == node)
+            message = f"A job uses one dataset of each node, but its variables are in {several:.300}."
+            advice = f"Name the datasets to use or, if you need several of {node}, ask its custodian to join them."
+            raise UnsupportedError("two-datasets-at-one-node", f"{message} {advice}")
     for each in chosen:
         require_types(each.entry, needs, each.path)
-    declared_levels(needs, chosen)
+    needs.preparation.require_levels(declared_levels(needs, chosen))
     _require_keys_alike(chosen)
     roster = Roster(needs, members)
     roster.require_combinable()

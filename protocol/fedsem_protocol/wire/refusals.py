@@ -52,11 +52,12 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
     ),
     "protection-failed": (
         RefusedError,
-        "{node} and its peers could not leave out enough to clear their findings. Use fewer variables or groups.",
+        "{node} and its peers could not leave out enough to clear their findings. Ask its custodian what the rules "
+        "found: fewer variables or groups, or listwise deletion, may avoid it.",
     ),
     "catalog-changed": (
         FederationError,
-        "{node} no longer offers what the catalog showed. See it again, and resubmit.",
+        "{node} no longer offers what the catalog showed. See it again, and submit a new job or study.",
     ),
     "hold-expired": (RefusedError, "The custodian of {node} did not decide in time. Ask them, then submit again."),
     "duplicate-keys": (DataError, f"The key column at {{node}} has duplicate keys. {ASK_CUSTODIAN}"),
