@@ -136,6 +136,14 @@ def test_the_warning_names_only_what_was_lost():
     assert warning["message"] == "To protect people at n0, 1 row was left out. The results are exact on the rest."
 
 
+def test_a_bootstrap_that_protection_rules_out_is_refused_by_name():
+    custodian = Permissive(dataset(X), clearance=Clearance(is_protected=True, all_higher_moments=False))
+    network, release = opened({"n0": custodian}, FACTOR, se="bootstrap")
+    with pytest.raises(FedsemError, match="monte_carlo") as refusal:
+        network.fit_in(release, FACTOR, se="bootstrap", bootstrap=20)
+    assert refusal.value.code == "bootstrap-withheld"
+
+
 def test_holders_leave_out_and_blank_what_any_of_them_protects():
     columns = punch_holes(np.random.default_rng(6), X, 0.05)
 

@@ -60,7 +60,7 @@ class Allowance:
             return False
         if isinstance(query, Replicates):
             if not clearance.all_higher_moments:
-                raise RefusedError("budget-spent", "The bootstrap needs all the higher moments.")
+                raise RefusedError("bootstrap-withheld", "The bootstrap needs all the higher moments.")
             return not self._opens_study and query.is_among(needs.bootstrap)
         if isinstance(query, FourthMoments):
             return bool(self._opens_study and needs.higher_moments and clearance.all_higher_moments)

@@ -45,6 +45,11 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
         "The study has had as many higher moments as the rules at {node} allow. Fit this model with estimator ML, "
         "with fewer items or groups, or without vcov; or ask for a new study that is approved as it is.",
     ),
+    "bootstrap-withheld": (
+        RefusedError,
+        "The custodian of {node} protected the higher moments, all of which a bootstrap needs. Fit without it, and set "
+        "monte_carlo for intervals; or ask for a new study that is approved as it is.",
+    ),
     "draws-spent": (
         RefusedError,
         "The study has had as many bootstrap draws as {node} allows. Use a seed that it has had before, with no more "
