@@ -22,8 +22,12 @@ def distinct(bits: Bits, width: int) -> tuple[Bools, Ints]:
     code, kinds = np.zeros(len(bits), np.intp), 1
     for byte in bits.T:
         code = code * 256 + byte
-        occurs = np.bincount(code, minlength=1) > 0
-        code, kinds = (occurs.cumsum() - 1)[code], int(occurs.sum())
+        if 256 * kinds > max(len(bits), 2**16):  # A table of all codes would be larger than the rows.
+            codes, code = np.unique(code, return_inverse=True)
+            kinds = len(codes)
+        else:
+            occurs = np.bincount(code, minlength=1) > 0
+            code, kinds = (occurs.cumsum() - 1)[code], int(occurs.sum())
     example = np.zeros(kinds, np.intp)
     example[code] = np.arange(len(code))
     rows = unpack(bits[example], width)

@@ -194,4 +194,4 @@ def _having(entries: Iterable[Entry], inputs: set[str]) -> Iterator[int]:
 def _against(proposal: Proposal, weights: Counter[int]) -> str:
     heaviest = [(number, weight) for number, weight in weights.most_common() if proposal.released_over(number)]
     titles = [proposal.released_over(at)[-1][0].title for at, weight in heaviest if weight > heaviest[0][1] / 2]
-    return listed(list(dict.fromkeys(titles)), 3) if titles else "its own other groups"
+    return listed(list(dict.fromkeys(titles)), 3) if titles else "other groups in this request"

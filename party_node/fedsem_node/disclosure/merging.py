@@ -15,6 +15,8 @@ _NEARNESS = np.array([0, 256, 64, 16, 4, 1], float)
 
 Whole numbers keep the sums exact, so that all holders choose alike.
 """
+_MOST_AT_ONCE = 8192
+"""The time goes with the square of the rare patterns that are merged together. Those that sort together are alike."""
 
 
 def merged_patterns(observed: Bits, width: int, fewest: Callable[[int], int], may_drop: bool = True) -> Bits:
@@ -28,24 +30,26 @@ def merged_patterns(observed: Bits, width: int, fewest: Callable[[int], int], ma
     needed = np.array([0, *map(fewest, range(1, width + 1))])
     # Each merged pattern takes the place of one of its members.
     merged, target, is_made = kinds.copy(), np.arange(len(kinds)), counts >= needed[widths]
-    left = np.flatnonzero(~is_made)
-    left = left[np.argsort(widths[left], kind="stable")]
-    lacks, weights = (~kinds).astype(float), counts * (1 + width - widths)
-    while len(left) and (grown := _grown(lacks.take(left, axis=0), counts[left], weights[left], needed)):
-        pattern, members = grown
-        made = np.flatnonzero(is_made)
-        fits = _widths_that_fit(kinds[left[members]], merged[made])
-        if (joins := fits.max(axis=1, initial=-1) >= pattern.sum()).any():
-            members = members[joins]
-            target[left[members]] = made[fits[joins].argmax(axis=1)]
-        else:
-            first = left[members[0]]
-            target[left[members]], merged[first], is_made[first] = first, pattern, True
-        left = np.delete(left, members)
+    common, rare = np.flatnonzero(is_made), np.flatnonzero(~is_made)
+    weights, left = counts * (1 + width - widths), rare[:0]
+    for block in np.array_split(rare[np.lexsort(kinds[rare].T[::-1])], 1 + len(rare) // _MOST_AT_ONCE):
+        made, left = common, np.append(left, block)
+        left = left[np.argsort(widths[left], kind="stable")]
+        while len(left) and (grown := _grown((~kinds[left]).astype(float), counts[left], weights[left], needed)):
+            pattern, members = grown
+            fits = _widths_that_fit(kinds[left[members]], merged[made])
+            if (joins := fits.max(axis=1, initial=-1) >= pattern.sum()).any():
+                members = members[joins]
+                target[left[members]] = made[fits[joins].argmax(axis=1)]
+            else:
+                first = left[members[0]]
+                target[left[members]], merged[first], is_made[first] = first, pattern, True
+                made = np.sort(np.append(made, first))
+            left = np.delete(left, members)
     for at in left.tolist():
         made = np.flatnonzero(is_made)
-        sizes, common = np.bincount(target, counts, len(kinds))[made], (merged[made] & kinds[at]).sum(axis=1)
-        kept = counts[at] * common - sizes * (merged[made].sum(axis=1) - common)
+        sizes, shared = np.bincount(target, counts, len(kinds))[made], (merged[made] & kinds[at]).sum(axis=1)
+        kept = counts[at] * shared - sizes * (merged[made].sum(axis=1) - shared)
         if len(made) and (kept.max() > 0 or not may_drop):
             target[at] = made[kept.argmax()]
             merged[target[at]] &= kinds[at]

@@ -52,6 +52,8 @@ class Verdict:
                 sentences.append(f"If your peers have as many blanks as you, expect about {share:.1%}.")
         if remedy.is_rationed:
             sentences.append("Each model would get only the higher moments that it needs, until a budget is spent.")
+            if self.screening.proposals[0].cohort.needs.bootstrap:
+                sentences.append("That rules out the bootstrap that the study asks for.")
         sentences.append("This is recommended." if share <= CHEAP else "That is too much to recommend.")
         return Cost(" ".join(sentences), share, share <= CHEAP)
 

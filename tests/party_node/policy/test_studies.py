@@ -59,6 +59,13 @@ def test_the_tenth_list_of_items_is_still_searched_exactly(tmp_path):
     assert rows > 0.8 * np.isfinite(sum(columns[name] for name in items)).sum()
 
 
+def test_a_custodian_is_told_that_protection_would_rule_out_the_bootstrap(tmp_path):
+    consortium = Consortium(tmp_path, {"ours": normal(100, "abcdefghij")}, "protect")
+    consortium.study(variables=list("abcdefghij"), se="bootstrap")
+    (request,) = consortium.sites["ours"].asked
+    assert "rules out the bootstrap" in request.protection.detail
+
+
 def test_a_small_site_moves_once_to_rows_that_all_later_studies_have(tmp_path):
     consortium = Consortium(tmp_path, {"ours": survey(rows=200)}, "protect")
     first, *later = (consortium.study(variables=ITEMS[:at] + ITEMS[at + 1 :]).description["rows"] for at in range(5))
@@ -245,8 +252,10 @@ def test_a_fit_needs_its_studys_rows_and_terms(tmp_path):
         consortium.fit_in_study("a ~ b", estimator="MLR")
 
 
+@pytest.mark.parametrize("at_once", [8192, 50])
 @pytest.mark.parametrize("seed", range(10))
-def test_merging_only_blanks_and_leaves_no_rare_pattern(seed):
+def test_merging_only_blanks_and_leaves_no_rare_pattern(monkeypatch, seed, at_once):
+    monkeypatch.setattr("fedsem_node.disclosure.merging._MOST_AT_ONCE", at_once)
     rng = np.random.default_rng(seed)
     width = int(rng.integers(2, 20))
     observed = rng.random((rng.integers(5, 600), width)) > rng.choice([0.02, 0.1, 0.4])
