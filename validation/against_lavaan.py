@@ -11,7 +11,8 @@ from pathlib import Path
 
 from validation.cases import FAMILIES, make_case
 from validation.differences import differences, has_warned, is_no_lower, is_same_fit, shortfall
-from validation.faults import ALTERING, RESTATING
+from validation.direct import departures
+from validation.faults import ALTERING, CHOICES, RESTATING, Avoidance
 from validation.trial import Trial, ask_lavaan
 
 CASES = {
@@ -28,19 +29,19 @@ CASES = {
     "further-two-level": 42,
 }
 AGREE, EXPLAINED, NEITHER, DIFFER = "agree", "shown to be lavaan's", "neither fits", "differ"
-ONLY_OURS = "only fedsem converges"
+ONLY_OURS, CHOSEN = "only fedsem converges", "differ by fedsem's choice"
 UNSETTLED = DIFFER, ONLY_OURS
 
 
-def avoiding_faults(trial: Trial) -> tuple[Trial, list[str]]:
-    """Where the answers differ, change the case to avoid the faults of lavaan that it meets, and name those."""
-    original, faults = trial, []
+def avoiding_faults(trial: Trial) -> tuple[Trial, list[Avoidance]]:
+    """Where the answers differ, change the case to avoid the faults of lavaan that it meets, and list those."""
+    original, faults = trial, list[Avoidance]()
     if not trial.ours.get("converged") or _agrees(trial):
         return trial, []
     for avoid in RESTATING + ALTERING:
         changed = avoid(trial, original.theirs)
         if changed and changed.ours.get("converged") and (avoid in ALTERING or is_same_fit(trial.ours, changed.ours)):
-            trial, faults = changed, [*faults, f"lavaan {avoid.__doc__}"]
+            trial, faults = changed, [*faults, avoid]
     return trial, faults
 
 
@@ -62,7 +63,7 @@ def judge(trial: Trial) -> tuple[str, list[object]]:
         return AGREE, []
     is_fiml = ours["options"]["missing"] == "fiml"
     if is_fiml and all(each.name.endswith("_robust") for each in found) and _agrees_with_x_stated(trial):
-        return "lavaan's robust indices under FIML agree once the covariances of random x are written out", []
+        return "lavaan's robust RMSEA under FIML agrees once the covariances of random x are written out", []
     if kind := shortfall(ours, theirs):
         return kind, []
     if is_no_lower(ours, theirs) and _agrees(_from_our_estimates(trial)):
@@ -71,13 +72,13 @@ def judge(trial: Trial) -> tuple[str, list[object]]:
 
 
 def _agrees_with_x_stated(trial: Trial) -> bool:
-    """That is the same model with another baseline, so the RMSEA is what can be compared."""
+    """That is the same model with another baseline, so of the original's indices only the RMSEA can be compared."""
     ours, rows = trial.ours, trial.ours["parameters"]
     x = {row["rhs"] for row in rows if row["op"] == "~"} & set(ours["variables"])
     x -= {row["lhs" if row["op"] == "~" else "rhs"] for row in rows if row["op"] in ("~", "=~")}
     stated = {f"{row['lhs']} ~~ {row['rhs']}" for row in rows if row["op"] == "~~" and {row["lhs"], row["rhs"]} <= x}
-    again = replace(trial, model="\n".join([trial.model, *sorted(stated)])).theirs
-    return "error" not in again and not any(each.name.startswith("rmsea") for each in differences(ours, again))
+    again = replace(trial, model="\n".join([trial.model, *sorted(stated)]))
+    return _agrees(again) and not any(each.name.startswith("rmsea") for each in differences(ours, again.theirs))
 
 
 def _agrees(trial: Trial) -> bool:
@@ -98,13 +99,16 @@ def compare(folder: Path, family: str, seeds: range) -> Counter[str]:
     ask_lavaan(trials)
     changed, verdicts, reasons = [avoiding_faults(trial) for trial in trials], Counter[str](), Counter[str]()
     ask_lavaan(trial for trial, _ in changed)
-    for seed, (trial, faults) in zip(seeds, changed, strict=True):
-        verdict, unexplained = judge(trial)
+    for seed, original, (trial, avoided) in zip(seeds, trials, changed, strict=True):
+        (verdict, unexplained), faults = judge(trial), [f"lavaan {each.__doc__}" for each in avoided]
+        if avoided and original.ours["blocks"][0]["level"] and (found := list(departures(original))):
+            verdict, unexplained = DIFFER, [*unexplained, *found]
         if verdict in UNSETTLED:
             print(f"{family} {seed}: {verdict}", *faults, *unexplained, *trial.theirs["warnings"], sep="\n    ")
         else:
             reasons.update({*faults, verdict} - {AGREE, NEITHER})
             verdict = AGREE if verdict == AGREE and not faults else NEITHER if verdict == NEITHER else EXPLAINED
+            verdict = CHOSEN if set(avoided) & set(CHOICES) else verdict
         verdicts[verdict] += 1
     lines = (f"{count} {reason}" for reason, count in reasons.most_common())
     print(f"{family}: {_tally(verdicts)}", *lines, sep="\n    ", flush=True)

@@ -19,11 +19,15 @@ started <- function(fit, start) {
   table[table$block > 0, ]
 }
 
-# An ordinal fit's robust indices are dropped if they rest on other degrees of freedom than its test. Otherwise the
-# baseline's scaling factor is taken from lavaan's own fits to one group at a time.
-mended <- function(measures, fit, given) {
+# An ordinal fit's robust indices are dropped only if they rest on other degrees of freedom than its test.
+dropped <- function(measures, fit, given) {
+  if (lavaan:::lav_fit_catml_dwls(fit)$df3 == measures[["df"]]) return(measures)
+  measures[!endsWith(names(measures), ".robust")]
+}
+
+# The baseline's scaling factor is taken from lavaan's own fits to one group at a time.
+averaged <- function(measures, fit, given) {
   terms <- lavaan:::lav_fit_catml_dwls(fit)
-  if (terms$df3 != measures[["df"]]) return(measures[!endsWith(names(measures), ".robust")])
   alone <- function(rows) do.call(sem, c(given[!grepl("^group|^data", names(given))], list(data = rows)))
   groups <- split(given$data, given$data[[given$group]])
   scaling <- mean(sapply(groups, function(rows) lavaan:::lav_fit_catml_dwls(alone(rows))$c.hat3.null))
@@ -41,13 +45,13 @@ answer <- function(case, data) {
   if (grepl("level:", case$model)) given$fit.by.level <- FALSE # It is not compared, and takes over half of the time.
   preset <- if (is.null(case$options$preset)) "sem" else case$options$preset
   arguments <- case$arguments
-  given <- c(given, arguments[setdiff(names(arguments), c("start", "mend_robust"))])
+  given <- c(given, arguments[setdiff(names(arguments), c("start", "robust"))])
   if (!is.null(arguments$start)) given$start <- started(do.call(preset, c(given, do.fit = FALSE)), arguments$start)
   fit <- do.call(preset, given)
   if (!lavInspect(fit, "converged")) stop("did not converge")
   # With weights and FIML, lavaan's robust indices can end in an error.
   measures <- tryCatch(fitMeasures(fit), error = function(error) fitMeasures(fit, fm.args = list(robust = FALSE)))
-  if (isTRUE(arguments$mend_robust)) measures <- mended(measures, fit, given)
+  if (!is.null(arguments$robust)) measures <- match.fun(arguments$robust)(measures, fit, given)
   rows <- parameterEstimates(fit, standardized = TRUE, remove.eq = FALSE, remove.ineq = FALSE, remove.system.eq = FALSE)
   rows$std.all.se <- standardizedSolution(fit, remove.eq = FALSE, remove.ineq = FALSE)$se
   explained <- parameterEstimates(fit, rsquare = TRUE)

@@ -21,27 +21,27 @@ class Disagreement(NamedTuple):
     theirs: float
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.ours}, lavaan {self.theirs}"
+        return f"{self.name}: {self.ours}, against {self.theirs}"
 
 
 def differences(ours: Answer, theirs: Answer) -> Iterator[Disagreement]:
     """The tolerances cover lavaan's usual stopping error."""
     for name in sorted(ours["fit"].keys() & theirs["fit"].keys()):
         absolute = 5e-3 if any(part in name for part in _LIKELIHOOD_SCALE) and "factor" not in name else 3e-4
-        yield from _differ(name, ours["fit"][name], theirs["fit"][name], absolute, 1e-3 * ("scal" in name))
+        yield from differ(name, ours["fit"][name], theirs["fit"][name], absolute, 1e-3 * ("scal" in name))
     got, want = _named(ours["parameters"]), _named(theirs["parameters"])
     yield from (Disagreement(f"{key} present", key in got, key in want) for key in got.keys() ^ want.keys())
     for key in (key for key in want if key in got):
         limits = {"est": (5e-3 * (want[key]["se"] or 0) + 1e-5, 1e-5), "se": (1e-5, 3e-3), "std_all_se": (1e-5, 3e-3)}
         for column, limit in (limits | dict.fromkeys(("std_lv", "std_all"), (1e-3, 1e-3))).items():
-            yield from _differ(f"{key} {column}", got[key][column], want[key].get(column), *limit)
+            yield from differ(f"{key} {column}", got[key][column], want[key].get(column), *limit)
     explained = {(row["variable"], _place(row)): row["r2"] for row in ours["r2"]}
     for key, row in _named(theirs.get("r2")).items():
-        yield from _differ(str(key), explained.get((key[0], key[3])), row["est"], 1e-3, 1e-3)
+        yield from differ(str(key), explained.get((key[0], key[3])), row["est"], 1e-3, 1e-3)
     indices = _named(ours["modification_indices"])
     for key, row in _named(theirs["modification_indices"]).items():
         for column in ("mi", "epc"):
-            yield from _differ(f"{key} {column}", indices.get(key, {}).get(column), row[column], 2e-3, 2e-3)
+            yield from differ(f"{key} {column}", indices.get(key, {}).get(column), row[column], 2e-3, 2e-3)
 
 
 def shortfall(ours: Answer, theirs: Answer) -> str | None:
@@ -66,12 +66,15 @@ def shortfall(ours: Answer, theirs: Answer) -> str | None:
 
 
 def _meets_definition(ours: Answer) -> bool:
-    """At the upper limit of a scaled RMSEA, the statistic is the 5% quantile of its noncentral chi-square."""
+    """At a scaled RMSEA's limits, the statistic is the 95% and the 5% quantile of its noncentral chi-square."""
     df = _measure(ours, "df") * _measure(ours, "chisq_scaling_factor")
     groups = len(ours["data"]["groups"])
     rows = _measure(ours, "ntotal") / groups - ("logl" not in ours["fit"])
-    noncentrality = _measure(ours, "rmsea_ci_upper_scaled") ** 2 * df * rows
-    return not (noncentrality > 0 and abs(special.chndtr(_measure(ours, "chisq"), df, noncentrality) - 0.05) > 1e-4)
+    for limit, share in (("lower", 0.95), ("upper", 0.05)):
+        noncentrality = _measure(ours, f"rmsea_ci_{limit}_scaled") ** 2 * df * rows
+        if noncentrality > 0 and abs(special.chndtr(_measure(ours, "chisq"), df, noncentrality) - share) > 1e-4:
+            return False
+    return True
 
 
 def is_same_fit(one: Answer, other: Answer) -> bool:
@@ -79,7 +82,15 @@ def is_same_fit(one: Answer, other: Answer) -> bool:
     paths = [[row for row in each["parameters"] if row["op"] in ("~", "=~")] for each in (one, other)]
     pairs = [(one["fit"][name], value) for name, value in other["fit"].items()]
     pairs += [(row[name], its[name]) for row, its in zip(*paths, strict=True) for name in ("std_all", "std_all_se")]
-    return not any(any(_differ("", got, want, 1e-5, 1e-5)) for got, want in pairs)
+    return not any(any(differ("", got, want, 1e-5, 1e-5)) for got, want in pairs)
+
+
+def is_same_given_x(one: Answer, other: Answer) -> bool:
+    """Whether two fits that treat the x differently have the same test, and the same paths with their errors."""
+    paths = [[row for row in each["parameters"] if row["op"] in ("~", "=~")] for each in (one, other)]
+    pairs = [(one["fit"].get(name), other["fit"].get(name)) for name in ("df", "chisq", "chisq_scaled")]
+    pairs += [(row[name], its[name]) for row, its in zip(*paths, strict=True) for name in ("est", "se")]
+    return not any(any(differ("", got, want, 1e-4, 1e-4)) for got, want in pairs)
 
 
 def is_no_lower(ours: Answer, theirs: Answer) -> bool:
@@ -108,7 +119,7 @@ def _measure(answer: Answer, name: str) -> float:
     return float("nan" if value is None else value)
 
 
-def _differ(
+def differ(
     name: str, got: float | None, want: float | None, absolute: float, relative: float
 ) -> Iterator[Disagreement]:
     if want is not None and (got is None or abs(got - want) > absolute + relative * abs(want)):

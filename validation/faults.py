@@ -1,6 +1,6 @@
 """Known faults of lavaan 0.7.2. Each function recognizes a case that meets one, and changes the case to avoid it.
 
-A difference counts as lavaan's only if the two programs agree in everything on the changed case.
+A difference is explained only if the two programs agree in everything on the changed case.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from validation.differences import Answer, differences, has_warned
+from validation.differences import Answer, Disagreement, differences, has_warned, is_same_given_x
 from validation.trial import Trial
 
 Avoidance = Callable[[Trial, Answer], Trial | None]
@@ -24,10 +24,15 @@ def improper_estimates(trial: Trial, theirs: Answer) -> Trial | None:
 
 
 def robust_in_groups(trial: Trial, theirs: Answer) -> Trial | None:
-    """adds up groups' scaling factors for a robust CFI, or leaves equal thresholds out of the robust df"""
-    is_ordinal = trial.options.get("ordered") and trial.options.get("group") and "error" not in theirs
-    is_met = is_ordinal and any(each.name.endswith("_robust") for each in differences(trial.ours, theirs))
-    return trial.with_arguments(mend_robust=True) if is_met else None
+    """adds up groups' scaling factors for a robust CFI, and agrees once they are averaged"""
+    is_met = any(each.ours is not None for each in _robust_in_groups(trial, theirs))
+    return trial.with_arguments(robust="averaged") if is_met else None
+
+
+def robust_with_equal_thresholds(trial: Trial, theirs: Answer) -> Trial | None:
+    """gives robust indices that leave equal thresholds out of the df, where fedsem gives none"""
+    is_met = any(each.ours is None for each in _robust_in_groups(trial, theirs))
+    return trial.with_arguments(robust="dropped") if is_met else None
 
 
 def ordinal_mediator(trial: Trial, theirs: Answer) -> Trial | None:
@@ -46,7 +51,21 @@ def failed_probit(trial: Trial, theirs: Answer) -> Trial | None:
 def weighted_empty_rows(trial: Trial, theirs: Answer) -> Trial | None:
     """mishandles the weights of empty rows in groups, and agrees without those rows"""
     is_met = "error" in theirs and trial.options.get("sampling_weights") and has_warned(theirs, "cases are empty")
-    return replace(trial, frame=_used(trial)) if is_met else None
+    return replace(trial, frame=trial.used) if is_met else None
+
+
+def predicted_x(trial: Trial, theirs: Answer) -> Trial | None:
+    """fixes a level-2 x's intercept at its mean though level 1 predicts it, and agrees once its variance is stated"""
+    if not has_warned(theirs, "exogenous at one level"):
+        return None
+    free = [row for row in trial.ours["parameters"] if row["free"] and row["level"] == "between" and row["op"] == "~~"]
+    had_fixed = {
+        row["lhs"]
+        for row in theirs.get("parameters", ())
+        if row["level"] == "between" and not row["se"] and row["op"] == "~~"
+    }
+    stated = sorted({f"{row['lhs']} ~~ {row['rhs']}" for row in free if row["lhs"] in had_fixed})
+    return replace(trial, model=trial.model.replace("level: 2", "\n".join(["level: 2", *stated]))) if stated else None
 
 
 def uncentred_within(trial: Trial, theirs: Answer) -> Trial | None:
@@ -55,7 +74,7 @@ def uncentred_within(trial: Trial, theirs: Answer) -> Trial | None:
         return None
     within, between = (block["observed"] for block in trial.ours["blocks"][:2])
     alone = pl.col(name for name in within if name not in between)
-    frame = _used(trial).with_columns(alone - alone.mean().over(trial.options.get("group", pl.lit(0))))
+    frame = trial.used.with_columns(alone - alone.mean().over(trial.options.get("group", pl.lit(0))))
     return replace(trial, frame=frame) if set(within) - set(between) else None
 
 
@@ -84,7 +103,7 @@ def unequal_cluster_sizes(trial: Trial, theirs: Answer) -> Trial | None:
     """weights groups' two-level scores by rows and not clusters, and agrees once both are equal in number"""
     if not (_is_two_level_mlr(trial) and (group := trial.options.get("group"))):
         return None
-    cluster, frame = pl.col(trial.options["cluster"]), _used(trial)
+    cluster, frame = pl.col(trial.options["cluster"]), trial.used
     fewest = frame.group_by(group).agg(cluster.n_unique()).drop(group).min().item()
     frame = frame.filter(cluster.rank("dense").over(group) <= fewest)
     fewest = frame.group_by(group).len()["len"].min()
@@ -96,11 +115,12 @@ def unequal_cluster_sizes(trial: Trial, theirs: Answer) -> Trial | None:
 def weighted_fixed_x(trial: Trial, theirs: Answer) -> Trial | None:
     """ends in an error with weights, FIML and fixed x, and agrees without fixed_x"""
     is_met = trial.options.get("sampling_weights") and theirs.get("error") == "incorrect number of dimensions"
-    return replace(trial, frame=_used(trial)).with_options(fixed_x=False) if is_met else None
+    changed = replace(trial, frame=trial.used).with_options(fixed_x=False)
+    return changed if is_met and is_same_given_x(trial.ours, changed.ours) else None
 
 
 def monotone_table(trial: Trial, theirs: Answer) -> Trial | None:
-    """stops anywhere on a correlation's way to 1, and agrees once two answers are swapped so that it has a maximum"""
+    """lets a correlation go to 1 where fedsem fills empty cells, and agrees once swapped answers fill them"""
     if not any(warning["code"] == "empty-cells" for warning in trial.ours["warnings"]):
         return None
     columns = {name: trial.frame[name].to_numpy().copy() for name in trial.options["ordered"]}
@@ -116,9 +136,11 @@ def monotone_table(trial: Trial, theirs: Answer) -> Trial | None:
 RESTATING: list[Avoidance] = [
     improper_estimates,
     robust_in_groups,
+    robust_with_equal_thresholds,
     ordinal_mediator,
     failed_probit,
     weighted_empty_rows,
+    predicted_x,
     uncentred_within,
     order_of_variables,
 ]
@@ -129,17 +151,18 @@ ALTERING: list[Avoidance] = [
     weighted_fixed_x,
     monotone_table,
 ]
+"""These change the problem, so agreement afterwards says little about the original case."""
+CHOICES: list[Avoidance] = [robust_with_equal_thresholds, monotone_table]
+"""Here fedsem departs from lavaan on purpose, and nothing shows that its own answer is the better one."""
+
+
+def _robust_in_groups(trial: Trial, theirs: Answer) -> list[Disagreement]:
+    is_ordinal = trial.options.get("ordered") and trial.options.get("group") and "error" not in theirs
+    return [each for each in differences(trial.ours, theirs) if each.name.endswith("_robust")] if is_ordinal else []
 
 
 def _is_two_level_mlr(trial: Trial) -> bool:
     return bool(trial.ours["blocks"][0]["level"]) and trial.options.get("estimator") == "MLR"
-
-
-def _used(trial: Trial) -> pl.DataFrame:
-    """Under FIML, those rows are used that have every fixed x and some variable at level 1."""
-    blocks = trial.ours["blocks"]
-    frame = trial.frame.drop_nulls([name for block in blocks for name in block["fixed_x"]])
-    return frame.filter(pl.any_horizontal(pl.col(blocks[0]["observed"]).is_not_null()))
 
 
 def _groups(trial: Trial) -> Iterator[np.ndarray]:

@@ -44,6 +44,13 @@ class Trial:
         ask_lavaan([self])
         return dict(json.loads(self.path.with_suffix(".lavaan.json").read_text()))
 
+    @property
+    def used(self) -> pl.DataFrame:
+        """Under FIML, those rows are used that have every fixed x and some variable at level 1."""
+        blocks = self.ours["blocks"]
+        frame = self.frame.drop_nulls([name for block in blocks for name in block["fixed_x"]])
+        return frame.filter(pl.any_horizontal(pl.col(blocks[0]["observed"]).is_not_null()))
+
     @cached_property
     def path(self) -> Path:
         """Write the case for lavaan to read."""

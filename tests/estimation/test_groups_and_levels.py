@@ -7,6 +7,8 @@ from fedsem_estimation.analysis import Analysis
 from fedsem_estimation.options import Options
 from tests.estimation.support import CASES, column, draw, fit, fit_counting, load, row, take, warnings
 from validation.cases import make_case
+from validation.direct import departures
+from validation.trial import Trial
 
 FACTOR = "f =~ q1 + q2 + q3 + q4"
 TWO_LEVEL = "level: 1\nw =~ y1 + y2 + y3 + y4\nlevel: 2\nb =~ y1 + y2 + y3 + y4"
@@ -146,6 +148,31 @@ def test_two_level_mlr_errors_depend_neither_on_another_group_nor_on_a_predictor
     together = fit(model, both | {"x": both["x"] + 5}, cluster="cluster", group="g", estimator="MLR")
     alone = fit(model, small, cluster="cluster", estimator="MLR")
     assert row(together, "y ~ x", "a")["se"] == approx(row(alone, "y ~ x")["se"], rel=1e-5)
+
+
+@pytest.mark.parametrize("others", ["", " + w"])
+def test_a_level_two_x_that_level_one_predicts_does_not_depend_on_a_groups_mean_of_that_predictor(others):
+    model = f"level: 1\nm ~ x\ny ~ m\nlevel: 2\ny ~ m{others}"
+    columns = draw(model, 600, cluster_size=5) | {"g": np.repeat(["a", "b"], 300)}
+    plain, shifted, random = (
+        fit(
+            model,
+            columns | {"x": columns["x"] + shift * (columns["g"] == "b")},
+            cluster="cluster",
+            group="g",
+            **options,
+        )
+        for shift, options in ((0, {}), (3, {}), (0, {"fixed_x": False}))
+    )
+    for other in (shifted, random):
+        assert (other["fit"]["df"], other["fit"]["chisq"]) == approx((plain["fit"]["df"], plain["fit"]["chisq"]))
+        assert row(other, "m ~ x", "a")["est"] == approx(row(plain, "m ~ x", "a")["est"], rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", [13, 20])
+def test_two_level_mlr_with_fiml_and_groups_is_what_numerical_derivatives_give(tmp_path, seed):
+    case = make_case("further-two-level", seed)
+    assert not list(departures(Trial(tmp_path, case.model, case.options, case.frame)))
 
 
 def test_a_row_with_only_its_clusters_values_is_not_counted():

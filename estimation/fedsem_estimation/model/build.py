@@ -41,6 +41,10 @@ def build_table(
         with_auxiliary(its.block(group, groups[group], level, is_fixed_x), options)
         for (_, group, level), its in zip(placed, roles, strict=True)
     )
+    blocks = tuple(
+        defaults.without_predicted_x(block, placed[at - 1][0], blocks[at - 1]) if block.level == "between" else block
+        for at, block in enumerate(blocks)
+    )
     products = {name: factors for section in statements.sections for name, factors in section.products.items()}
     _check_variables(blocks, products, options)
     thresholds = count_thresholds(statements, options, blocks, known)

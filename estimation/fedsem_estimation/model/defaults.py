@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 from fedsem_estimation.model.table import Block, Row
@@ -84,6 +84,16 @@ class Roles:
         return self.latent.keys() - self.composites.keys() if options.std_lv else set(self.exploratory)
 
 
+def without_predicted_x(between: Block, level_one: Section, within: Block) -> Block:
+    """An x at level 2 is not fixed if a variable of level 1 alone leads to it, since its intercept is then no mean."""
+    terms = [term for term in level_one.terms.values() if term.op in ("~", "=~")]
+    paths = [(term.rhs, term.lhs) if term.op == "~" else (term.lhs, term.rhs) for term in terms]
+    reached = set(within.observed) - set(between.observed)
+    while more := {target for source, target in paths if source in reached} - reached:
+        reached |= more
+    return replace(between, fixed_x=tuple(name for name in between.fixed_x if name not in reached))
+
+
 def default_covariances(roles: Roles, block: Block, index: int, options: Options) -> Iterator[Row]:
     """Every variance; the covariances of exogenous factors, of final outcomes, and of exogenous observed variables."""
     alone = {names[0] for names in roles.latent.values() if len(names) == 1 and roles.indicators[names[0]] == 1}
@@ -114,7 +124,7 @@ def default_covariances(roles: Roles, block: Block, index: int, options: Options
 def exogenous_covariances(block: Block, index: int) -> Iterator[Row]:
     for place, one in enumerate(block.exogenous):
         for other in block.exogenous[place:]:
-            yield Row(one, "~~", other, index, exogenous=bool(block.fixed_x))
+            yield Row(one, "~~", other, index, exogenous={one, other} <= set(block.fixed_x))
 
 
 def observed_means(block: Block, index: int, zero: Iterable[str]) -> Iterator[Row]:
