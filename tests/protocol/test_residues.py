@@ -50,7 +50,8 @@ def test_picked_products_are_exact_though_one_side_is_not_reduced(seed, depth):
     picks = rng.integers(-1, 5, (2, 7, depth))
     one, other = left.astype(object)[:, picks[0]], right.astype(object)[:, picks[1]]
     exact = (one * other * (picks >= 0).all(axis=0)[..., None]).sum(axis=2) % MODULI
-    assert (residues.add_products(residues.zeros(3, 7, 4), (left, picks[0], right, picks[1])) == exact).all()
+    sums = residues.add_products(residues.zeros(3, 7, 4), (left, picks[0], right, picks[1]))
+    assert (residues.reduced(sums) == exact).all()
 
 
 @quick

@@ -53,7 +53,7 @@ def multiply_out(multiplier: Multiplier, columns: SharedColumns, left: Ints, rig
         )
         own = residues.zeros(len(columns.own), len(own_left), columns.rows)
         residues.add_products(own, (columns.own, own_left, columns.own, own_right))
-        parts.append(replace(columns, own=own, holders=alone.any(axis=2)))
+        parts.append(replace(columns, own=residues.reduced(own, own), holders=alone.any(axis=2)))
     if is_across.any():
         is_needed = np.isin(np.arange(columns.count), [left[is_across], right[is_across]])
         left, right = (

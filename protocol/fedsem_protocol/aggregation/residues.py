@@ -1,7 +1,7 @@
 """Whole numbers too long for a word, as their residues modulo the first few of some 44-bit primes.
 
 An array has one entry of its first axis for each prime. Every function returns residues from 0 to the prime less 1,
-since any other form would show how a value came about.
+unless it says otherwise, since any other form would show how a value came about.
 """
 
 import math
@@ -108,8 +108,8 @@ def multiply(left: Residues, right: Residues) -> Residues:
     return reduced(low, low)
 
 
-def add_products(sums: Residues, *terms: tuple[Residues, Ints, Residues, Ints]) -> Residues:
-    """Add products of columns to `sums`, in place. All arrays are primes by columns by rows.
+def add_products(sums: Ints, *terms: tuple[Residues, Ints, Residues, Ints]) -> Ints:
+    """Add products of columns to `sums`, in place, and leave them to be reduced. All arrays are primes by columns by rows.
 
     A term has two arrays, each followed by its picks. Column c gains the product of the two columns that picks [c, d]
     name, for every d. A negative pick is 0.
@@ -123,7 +123,7 @@ def add_products(sums: Residues, *terms: tuple[Residues, Ints, Residues, Ints]) 
             picks = [(left_picks[some, each], right_picks[some, each], ~is_used[some, each]) for each in depths]
             for index, prime in enumerate(PRIMES[: len(sums)]):
                 sums[index, as_slice(some)] += _sum_of_products(left[index], right[index], picks, prime)
-    return reduced(sums, sums)
+    return sums
 
 
 def _sum_of_products(left: Ints, right: Ints, picks: Iterable[tuple[Ints, Ints, Bools]], prime: int) -> Ints:

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
+from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.factors import NOTHING, Factor, Term, is_own
 from fedsem_estimation.statistics.ordinal.margins import Answers
 from fedsem_estimation.statistics.ordinal.queries import LevelCounts, LevelProducts, MarginSums, OnMargins, RowValues
@@ -18,6 +19,7 @@ from fedsem_estimation.statistics.units import Units
 
 _NODES = np.arange(-2.0, 3.0)
 """The features of two continuous variables are quartic in each, so their values at five nodes determine them."""
+_BAND_VALUES = 2**17
 
 
 class _OnPairs(OnMargins, frozen=True, kw_only=True, dict=True):
@@ -59,13 +61,12 @@ class _OnPairs(OnMargins, frozen=True, kw_only=True, dict=True):
         second, is_second = variables[self.second].repeat(each), is_own(units, variables[self.second])
         own, (left, right) = [pairs[is_second[pairs]] for pairs in self._kinds], self._picks
         for rows in self._chunks(units):
-            count, basis = len(rows.values), rows.columns(self._basis, variables)
-            found = np.concatenate([self._at_levels(rows, pairs) for pairs in own or [np.zeros(0, int)]], axis=1)
+            basis, (at_first, changes) = rows.columns(self._basis, variables), self._by_steps(rows, own)
             product = (
                 Factor(basis if self._has_pearson else basis.astype(int), variables.repeat(steps), left),
-                Factor((found[..., 1:] - found[..., :1]).reshape(count, -1), second.repeat(steps), right),
+                Factor(changes, second.repeat(steps), right),
             )
-            alone = np.hstack([self._of_margins(rows), found[..., 0].reshape(count, -1)])
+            alone = np.vstack([self._of_margins(rows).T, at_first.T]).T
             yield [product, (Factor.in_order(alone, np.append(self._margin_sources, second)),)]
 
     @property
@@ -120,10 +121,20 @@ class _OnPairs(OnMargins, frozen=True, kw_only=True, dict=True):
             basis[:, is_continuous, : len(_NODES)] = lagrange
         return basis[..., 1:]
 
+    def _by_steps(self, rows: RowValues, kinds: list[Ints]) -> tuple[Floats, Floats]:
+        """Return shares of these pairs' features at the first level, and of their steps from there to the others."""
+        count, shape, done = len(rows.values), (sum(map(len, kinds)), self._features_of_pair), 0
+        at_first, steps = np.empty((*shape, count)), np.empty((*shape, self._depth - 1, count))
+        for pairs in kinds:
+            for band in slices(len(pairs), max(_BAND_VALUES // (count * shape[1] * self._depth), 1)):
+                found = np.moveaxis(self._at_levels(rows, pairs[band]), 0, -1)
+                place = slice(done, done := done + len(found))
+                at_first[place] = found[:, :, 0]
+                np.subtract(found[:, :, 1:], found[:, :, :1], out=steps[place])
+        return at_first.reshape(-1, count).T, steps.reshape(-1, count).T
+
     def _at_levels(self, rows: RowValues, pairs: Ints) -> Floats:
         """Return a share of rows by pairs by features by the levels that the pair's first variable might have."""
-        if not len(pairs):
-            return np.zeros((len(rows.values), 0, self._features_of_pair, self._depth))
         first, steps = self.first[pairs], np.arange(self._depth)[:, None, None]
         nodes = _NODES[steps.clip(max=len(_NODES) - 1)] * ~self.margins.is_ordinal[first]
         supposed = Answers(first, np.minimum(steps, self.margins.thresholds[first]), nodes)
@@ -191,7 +202,8 @@ class StageScores(_OnPairs, frozen=True, kw_only=True, tag="StageScores"):
         if x.size or not self.margins.is_ordinal[second.variable[0]]:
             return self.margins.joint(first, second, self.rho[pairs]).score[..., None]
         order = self._tables.shape[1]
-        return self._tables.take((pairs * order + first.level) * order + second.level)[..., None]
+        cells = np.moveaxis((pairs * order + first.level) * order + second.level, -1, 0)  # Rows lie along memory.
+        return np.moveaxis(self._tables.take(cells), 0, -1)[..., None]
 
     @cached_property
     def _tables(self) -> Floats:
