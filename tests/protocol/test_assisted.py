@@ -7,6 +7,7 @@ import pytest
 from msgspec import structs
 
 from fedsem_base.errors import FederationError
+from fedsem_estimation.statistics.ordinal import pair_queries
 from fedsem_protocol.aggregation import assisted, residues
 from fedsem_protocol.aggregation.column_masks import ColumnMasks
 from fedsem_protocol.crypto.keys import Stream
@@ -104,6 +105,15 @@ def test_ordinal_fits_on_any_layout(seed):
     columns["x3"] += columns["y"]
     pooled, datasets = scatter(rng, punch_holes(rng, columns, 0.05), None, 4, absent=0.1)
     assert_same(pooled, datasets, MODEL, ordered=("y", "x1", "x2"), missing="pairwise")
+
+
+def test_many_small_bands_and_uploads_give_the_same_fit_and_repeat_no_mask(monkeypatch):
+    monkeypatch.setattr(residues, "_CACHED_VALUES", 400)
+    monkeypatch.setattr(pair_queries, "_BAND_VALUES", 0)
+    monkeypatch.setattr(assisted, "UPLOAD_RESIDUES", 2000)
+    columns = items(0, 200)
+    assert_same(table(columns), apart(columns, ["y", "x2"], ["x1"], ["x3"]), MODEL, ordered=("y", "x1", "x3"))
+    assert repeats(operands(ordinal_job())) <= 1
 
 
 def test_an_item_whose_cells_come_from_two_nodes():

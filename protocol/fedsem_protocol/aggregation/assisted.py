@@ -81,7 +81,7 @@ class AssistedMultiplier:
     ) -> Iterator[tuple[Residues, Residues]]:
         """Yield 2Zₖ − Rₖ and R for each block, whose products are this holder's part of what the masks took off."""
         most = rows_per_upload(primes, holders)
-        for block in in_rows_of(EXACT_SUM * max(most * 3 // 4 // EXACT_SUM, 1), blocks):
+        for block in in_rows_of(max(2 ** (most.bit_length() - 1), EXACT_SUM), blocks):
             masked, mask = self.masks.take_off(block.mT, holders, np.ones_like(holders))
             for rows in _even_slices(block.shape[1], most):
                 self._upload(Operands("rows", PackedResidues.of(masked[..., rows]), holders))

@@ -1,7 +1,7 @@
 """Whole numbers too long for a word, as their residues modulo the first few of some 44-bit primes.
 
-An array has one entry of its first axis for each prime. Every function returns residues from 0 to the prime less 1,
-unless it says otherwise, since any other form would show how a value came about.
+An array has one entry of its first axis for each prime. Unless it says otherwise, every function returns residues from
+0 to the prime less 1, since any other form would show how a value came about.
 """
 
 import math
@@ -29,7 +29,8 @@ EXACT_SUM = 2 ** (53 - PRIME_BITS)
 """A sum of this many products of two halves of residues is exact in floating point."""
 _LONGEST_SUM = 2**17
 """A word holds a few sums of this many residues, or of as many products of their halves."""
-_CACHED_VALUES = 2**15
+_CACHED_VALUES = 2**16
+"""Masks are drawn in bands of this size, so it is part of the protocol."""
 
 
 def zeros(primes: int, *shape: int) -> Residues:
@@ -109,7 +110,7 @@ def multiply(left: Residues, right: Residues) -> Residues:
 
 
 def add_products(sums: Ints, *terms: tuple[Residues, Ints, Residues, Ints]) -> Ints:
-    """Add products of columns to `sums`, in place, and leave them to be reduced. All arrays are primes by columns by rows.
+    """Add products of columns to `sums`, in place, without reducing them. All arrays are primes by columns by rows.
 
     A term has two arrays, each followed by its picks. Column c gains the product of the two columns that picks [c, d]
     name, for every d. A negative pick is 0.
@@ -211,7 +212,7 @@ class _ProductSum:
         piece = np.empty(self._parts.shape[1:])
         for inner in slices(left.shape[1], EXACT_SUM):
             self._length += inner.stop - inner.start
-            if self._length > _LONGEST_SUM:
+            if self._length > _LONGEST_SUM:  # The sum so far becomes one product of low halves.
                 self.read(self._parts[0])
                 self._parts[1], self._parts[2], self._length = 0, self._parts[0], EXACT_SUM + 1
             rights = None if right is None else _halves(right[inner])
