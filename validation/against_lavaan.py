@@ -6,13 +6,12 @@ The folder keeps lavaan's answers, so a second run is quick. RSCRIPT names the R
 import argparse
 import sys
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 from validation.cases import FAMILIES, make_case
 from validation.differences import differences, has_warned, is_no_lower, is_same_fit, shortfall
 from validation.direct import departures
-from validation.faults import ALTERING, CHOICES, RESTATING, Avoidance
+from validation.faults import ALTERING, CHOICES, RESTATING, Avoidance, with_x_stated
 from validation.trial import Trial, ask_lavaan
 
 CASES = {
@@ -73,11 +72,7 @@ def judge(trial: Trial) -> tuple[str, list[object]]:
 
 def _agrees_with_x_stated(trial: Trial) -> bool:
     """That is the same model with another baseline, so of the original's indices only the RMSEA can be compared."""
-    ours, rows = trial.ours, trial.ours["parameters"]
-    x = {row["rhs"] for row in rows if row["op"] == "~"} & set(ours["variables"])
-    x -= {row["lhs" if row["op"] == "~" else "rhs"] for row in rows if row["op"] in ("~", "=~")}
-    stated = {f"{row['lhs']} ~~ {row['rhs']}" for row in rows if row["op"] == "~~" and {row["lhs"], row["rhs"]} <= x}
-    again = replace(trial, model="\n".join([trial.model, *sorted(stated)]))
+    ours, again = trial.ours, with_x_stated(trial)
     return _agrees(again) and not any(each.name.startswith("rmsea") for each in differences(ours, again.theirs))
 
 

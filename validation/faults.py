@@ -113,10 +113,11 @@ def unequal_cluster_sizes(trial: Trial, theirs: Answer) -> Trial | None:
 
 
 def weighted_fixed_x(trial: Trial, theirs: Answer) -> Trial | None:
-    """ends in an error with weights, FIML and fixed x, and agrees without fixed_x"""
-    is_met = trial.options.get("sampling_weights") and theirs.get("error") == "incorrect number of dimensions"
-    changed = replace(trial, frame=trial.used).with_options(fixed_x=False)
-    return changed if is_met and is_same_given_x(trial.ours, changed.ours) else None
+    """ends in an error with weights, FIML and fixed x, and agrees once the moments of the x are written out"""
+    if not (trial.options.get("sampling_weights") and theirs.get("error") == "incorrect number of dimensions"):
+        return None
+    changed = replace(with_x_stated(trial), frame=trial.used).with_options(fixed_x=False)
+    return changed if is_same_given_x(trial.ours, changed.ours) else None
 
 
 def monotone_table(trial: Trial, theirs: Answer) -> Trial | None:
@@ -154,6 +155,18 @@ ALTERING: list[Avoidance] = [
 """These change the problem, so agreement afterwards says little about the original case."""
 CHOICES: list[Avoidance] = [robust_with_equal_thresholds, monotone_table]
 """Here fedsem departs from lavaan on purpose, and nothing shows that its own answer is the better one."""
+
+
+def with_x_stated(trial: Trial) -> Trial:
+    """Write out the moments of a single-level model's x, and keep `group_equal` from tying them."""
+    ours, rows = trial.ours, trial.ours["parameters"]
+    x = {row["rhs"] for row in rows if row["op"] == "~"} & set(ours["variables"])
+    x -= {row["lhs" if row["op"] == "~" else "rhs"] for row in rows if row["op"] in ("~", "=~")}
+    pairs = {f"{row['lhs']} ~~ {row['rhs']}" for row in rows if row["op"] == "~~" and {row["lhs"], row["rhs"]} <= x}
+    means = [f"{name} ~ 1" for name in ours["blocks"][0]["fixed_x"]]
+    stated = replace(trial, model="\n".join([trial.model, *sorted(pairs), *means]))
+    partial = [*trial.options.get("group_partial", ()), *sorted(pairs), *(f"{name} ~ 1" for name in sorted(x))]
+    return stated.with_options(group_partial=partial) if "group_equal" in trial.options else stated
 
 
 def _robust_in_groups(trial: Trial, theirs: Answer) -> list[Disagreement]:
