@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import fedsem
 from benchmarks.scale import peak_mb, processes, require_pooled
@@ -24,6 +25,7 @@ from fedsem_protocol.aggregation.direct_gram import DirectGramHolder
 
 SPU_PYTHON = os.environ.get("SPU_PYTHON", sys.executable)
 COLUMNS = 10
+TURNS = 5
 
 
 def verdict(figure: float, goal: float) -> str:
@@ -49,10 +51,13 @@ def products() -> None:
     print("| rows, 10 by 10 columns | fedsem, processor seconds | SPU's Cheetah | ratio (goal 0.5) |")
     print("| --- " * 4 + "|")
     for rows in (10_000, 1_000_000):
-        command = [SPU_PYTHON, Path(__file__).parent / "peers" / "spu_cheetah.py", str(rows)]
-        theirs = float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
-        ours = cross_products(rows)
+        theirs, ours = np.median([(cheetah(rows), cross_products(rows)) for _ in range(TURNS)], axis=0)
         print(f"| {rows:,} | {ours:.2f} | {theirs:.2f} | {verdict(ours / theirs, 0.5)} |", flush=True)
+
+
+def cheetah(rows: int) -> float:
+    command = [SPU_PYTHON, Path(__file__).parent / "peers" / "spu_cheetah.py", str(rows)]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
 
 
 def cross_products(rows: int) -> float:
@@ -80,7 +85,7 @@ def cross_products(rows: int) -> float:
             return DirectGramHolder(node, swap).multiply(shares, rows, factors, supports, lambda _: None)[0]
 
     start = time.process_time()
-    with ThreadPoolExecutor(2) as pool:
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(2) as pool:  # A node gives BLAS one thread too.
         doubled = sum(pool.map(term, supports)).view(np.int64)
     seconds = time.process_time() - start
     if np.abs(doubled / 2 / np.outer(factors, factors) - values.T @ values).max() > 1e-8 * rows:
