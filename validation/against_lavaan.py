@@ -11,7 +11,7 @@ from pathlib import Path
 from validation.cases import FAMILIES, make_case
 from validation.differences import differences, has_warned, is_no_lower, is_same_fit, shortfall
 from validation.direct import departures
-from validation.faults import ALTERING, CHOICES, RESTATING, Avoidance, with_x_stated
+from validation.faults import ALTERING, RESTATING, Avoidance, with_x_stated
 from validation.trial import Trial, ask_lavaan
 
 CASES = {
@@ -28,7 +28,7 @@ CASES = {
     "further-two-level": 42,
 }
 AGREE, EXPLAINED, NEITHER, DIFFER = "agree", "shown to be lavaan's", "neither fits", "differ"
-ONLY_OURS, CHOSEN = "only fedsem converges", "differ by fedsem's choice"
+ONLY_OURS = "only fedsem converges"
 UNSETTLED = DIFFER, ONLY_OURS
 
 
@@ -103,7 +103,6 @@ def compare(folder: Path, family: str, seeds: range) -> Counter[str]:
         else:
             reasons.update({*faults, verdict} - {AGREE, NEITHER})
             verdict = AGREE if verdict == AGREE and not faults else NEITHER if verdict == NEITHER else EXPLAINED
-            verdict = CHOSEN if set(avoided) & set(CHOICES) else verdict
         verdicts[verdict] += 1
     lines = (f"{count} {reason}" for reason, count in reasons.most_common())
     print(f"{family}: {_tally(verdicts)}", *lines, sep="\n    ", flush=True)

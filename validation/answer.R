@@ -19,10 +19,40 @@ started <- function(fit, start) {
   table[table$block > 0, ]
 }
 
-# An ordinal fit's robust indices are dropped only if they rest on other degrees of freedom than its test.
+# The robust indices are dropped only if their scaling is wrong. It rests on a matrix that should turn a sample's
+# correlations into their residuals, and so must give 0 for any change that the parameters can follow.
 dropped <- function(measures, fit, given) {
-  if (lavaan:::lav_fit_catml_dwls(fit)$df3 == measures[["df"]]) return(measures)
+  pairs <- choose(length(lavNames(fit)), 2)
+  slopes <- do.call(rbind, lapply(lavTech(fit, "delta"), tail, pairs))
+  shares <- lavInspect(fit, "nobs") / nobs(fit)
+  weights <- unlist(Map(function(each, share) share * tail(diag(each), pairs), lavTech(fit, "wls.v"), shares))
+  spread <- lavTech(fit, "inverted.information")
+  left <- slopes - slopes %*% spread %*% crossprod(slopes, weights * slopes)
+  if (max(abs(left %*% spread)) < 1e-3 * max(abs(slopes %*% spread))) return(measures)
   measures[!endsWith(names(measures), ".robust")]
+}
+
+# Whether some polychoric correlation of a single group is less likely than one next to the boundary.
+stops_short <- function(fit, data) {
+  sample <- lavInspect(fit, "sampstat")
+  statistic <- function(name) sample[[grep(paste0("^(res\\.)?", name, "$"), names(sample))]]
+  limits <- function(item) {
+    cuts <- c(-20, statistic("th")[startsWith(names(statistic("th")), paste0(item, "|"))], 20)
+    x <- colnames(sample$res.slopes)
+    predicted <- if (is.null(x)) 0 else drop(as.matrix(data[x]) %*% sample$res.slopes[item, ])
+    level <- as.integer(factor(data[[item]]))
+    cbind(cuts[level], cuts[level + 1]) - predicted
+  }
+  is_short <- function(items) {
+    box <- na.omit(cbind(limits(items[1]), limits(items[2])))
+    logl <- function(r) {
+      corner <- function(i, j) pbivnorm::pbivnorm(box[, i], box[, j], r)
+      sum(log(pmax(corner(2, 4) - corner(1, 4) - corner(2, 3) + corner(1, 3), 0)))
+    }
+    found <- statistic("cov")[items[1], items[2]]
+    logl(sign(found) * 0.9999) > logl(found)
+  }
+  any(combn(lavNames(fit, "ov.ord"), 2, is_short))
 }
 
 # The baseline's scaling factor is taken from lavaan's own fits to one group at a time.
@@ -45,10 +75,11 @@ answer <- function(case, data) {
   if (grepl("level:", case$model)) given$fit.by.level <- FALSE # It is not compared, and takes over half of the time.
   preset <- if (is.null(case$options$preset)) "sem" else case$options$preset
   arguments <- case$arguments
-  given <- c(given, arguments[setdiff(names(arguments), c("start", "robust"))])
+  given <- c(given, arguments[setdiff(names(arguments), c("start", "robust", "boundary"))])
   if (!is.null(arguments$start)) given$start <- started(do.call(preset, c(given, do.fit = FALSE)), arguments$start)
   fit <- do.call(preset, given)
   if (!lavInspect(fit, "converged")) stop("did not converge")
+  if (isTRUE(arguments$boundary)) return(list(stops_short = stops_short(fit, data)))
   # With weights and FIML, lavaan's robust indices can end in an error.
   measures <- tryCatch(fitMeasures(fit), error = function(error) fitMeasures(fit, fm.args = list(robust = FALSE)))
   if (!is.null(arguments$robust)) measures <- match.fun(arguments$robust)(measures, fit, given)

@@ -30,7 +30,7 @@ def robust_in_groups(trial: Trial, theirs: Answer) -> Trial | None:
 
 
 def robust_with_equal_thresholds(trial: Trial, theirs: Answer) -> Trial | None:
-    """gives robust indices that leave equal thresholds out of the df, where fedsem gives none"""
+    """scales its robust indices wrongly under equal thresholds, and agrees in all else"""
     is_met = any(each.ours is None for each in _robust_in_groups(trial, theirs))
     return trial.with_arguments(robust="dropped") if is_met else None
 
@@ -121,8 +121,9 @@ def weighted_fixed_x(trial: Trial, theirs: Answer) -> Trial | None:
 
 
 def monotone_table(trial: Trial, theirs: Answer) -> Trial | None:
-    """lets a correlation go to 1 where fedsem fills empty cells, and agrees once swapped answers fill them"""
-    if not any(warning["code"] == "empty-cells" for warning in trial.ours["warnings"]):
+    """stops short of a correlation's maximum at 1, and agrees once swapped answers fill the empty cells"""
+    is_filled = any(warning["code"] == "empty-cells" for warning in trial.ours["warnings"])
+    if not (is_filled and trial.with_arguments(boundary=True).theirs.get("stops_short")):
         return None
     columns = {name: trial.frame[name].to_numpy().copy() for name in trial.options["ordered"]}
     for rows in _groups(trial):
@@ -153,8 +154,6 @@ ALTERING: list[Avoidance] = [
     monotone_table,
 ]
 """These change the problem, so agreement afterwards says little about the original case."""
-CHOICES: list[Avoidance] = [robust_with_equal_thresholds, monotone_table]
-"""Here fedsem departs from lavaan on purpose, and nothing shows that its own answer is the better one."""
 
 
 def with_x_stated(trial: Trial) -> Trial:
