@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from fedsem_estimation.statistics.preparation import offered
 from fedsem_estimation.statistics.rows.mapped import give_back, pass_over
+from fedsem_node.disclosure.unit_sets import UnitSet, refined
 from fedsem_node.service.dataset import CachedDataset
 from fedsem_node.setup.config import DatasetConfig
 from fedsem_sources import ColumnDeclaration, Source, load
@@ -25,7 +27,8 @@ CHUNKED = (
 
 def shrink(monkeypatch):
     monkeypatch.setattr("fedsem_node.service.dataset._SMALL_BYTES", 0)
-    monkeypatch.setattr("fedsem_estimation.statistics.rows.mapped.WINDOW_BYTES", 100)
+    for module in ("mapped", "table"):
+        monkeypatch.setattr(f"fedsem_estimation.statistics.rows.{module}.WINDOW_BYTES", 100)
     for module in CHUNKED:
         monkeypatch.setattr(f"{module}.INDEX_ROWS", 7)
 
@@ -43,7 +46,17 @@ def test_a_spooled_dataset_equals_one_in_memory(tmp_path, monkeypatch, rows):
     assert np.array_equal(spooled.keys.digests, plain.keys.digests)
     for chosen in (np.arange(rows), np.arange(0, rows, 3), np.arange(rows)[::-1]):
         assert np.array_equal(spooled.table.read("abc", chosen), plain.table.values[chosen])
+        assert np.array_equal(spooled.table.sample(list(map(offered, "abc")), chosen), plain.table.values[chosen])
     assert not list((tmp_path / "spool").iterdir())
+
+
+@pytest.mark.parametrize("parts", [1, 2, 126, 127, 128, 300])
+def test_atoms_stay_apart_as_they_outgrow_a_byte(parts):
+    labels = np.random.default_rng(parts).integers(-1, parts, (9, 6000))
+    atoms = np.zeros(labels.shape[1], np.int8)
+    for count, label in enumerate(labels, 1):
+        atoms = refined(atoms, [UnitSet.of(np.flatnonzero(label == part)) for part in range(parts)])
+        assert np.array_equal(atoms, np.unique(labels[:count].T, axis=0, return_inverse=True)[1])
 
 
 def test_changes_to_a_users_own_mapped_array_are_never_dropped(tmp_path, monkeypatch):

@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_node.disclosure.family import Family
-from fedsem_node.disclosure.unit_sets import UnitSet
+from fedsem_node.disclosure.unit_sets import UnitSet, narrowed
 from fedsem_node.disclosure.vault import Vault
+from fedsem_protocol.wire.codec import decode, encode
 
 
 class Entry(Struct, frozen=True, array_like=True):
@@ -68,10 +69,10 @@ def read(db: sqlite3.Connection, vault: Vault, cohort: str) -> History:
     overlaps = np.zeros((len(sets), len(sets)), np.int32)
     overlaps[np.tril_indices(len(sets))] = np.frombuffer(b"".join(lower), "<i4")
     found = db.execute("SELECT atoms FROM cohorts WHERE name = ?", (cohort,)).fetchone()
-    stored = np.frombuffer(vault.unseal(found[0]) if found else b"", "<i4")
+    stored = decode(vault.unseal(found[0]), np.ndarray) if found else np.zeros(0, np.int8)
     query = "SELECT coalesce(max(length(marks)), 0) / 8 FROM registers WHERE cohort = ?"
-    atoms = np.full(db.execute(query, (cohort,)).fetchone()[0], stored.max(initial=-1) + 1, np.int32)
-    atoms[: len(stored)] = stored
+    newcomers, unseen = db.execute(query, (cohort,)).fetchone()[0] - len(stored), int(stored.max(initial=-1)) + 1
+    atoms = np.pad(narrowed(stored, unseen), (0, newcomers), constant_values=unseen)
     family = Family(tuple(sets), np.maximum(overlaps, overlaps.T), atoms)
     return History(cohort, serial(db, cohort), family, releases(db, cohort))
 
@@ -91,7 +92,7 @@ def enter(
         row = (cohort, number, units.size, units.is_dissolved, overlaps, vault.seal(units.packed))
         db.execute("INSERT INTO sets VALUES (?, ?, ?, ?, ?, ?)", row)
     if new:
-        atoms = vault.seal(family.atoms.astype("<i4").tobytes())
+        atoms = vault.seal(encode(family.atoms))
         db.execute("INSERT OR REPLACE INTO cohorts VALUES (?, ?, ?)", (cohort, history.serial, atoms))
     if history.releases.get(digest) != release:
         update(db, cohort, digest, release)

@@ -37,7 +37,7 @@ def sparse_columns(
     table: DataTable, columns: Sequence[ScreenedColumn], rows: Ints
 ) -> dict[ScreenedColumn, SparseColumn]:
     """Find the columns that are sparse in these rows. Only those that a sample leaves in doubt are read in full."""
-    sample = read(table, columns, rows[:: 1 + len(rows) // _SAMPLE]).T
+    sample = table.sample([column.expression for column in columns], rows[:: 1 + len(rows) // _SAMPLE]).T
     modes = commonest(sample)
     others = np.where(sample == modes, np.nan, sample)
     is_doubtful = _is_constant(others) | ((sample == modes).sum(1) > _SHARE_IN_SAMPLE * (~np.isnan(sample)).sum(1))

@@ -85,11 +85,18 @@ def overlaps_with(disjoint: Sequence[UnitSet], others: Sequence[UnitSet], known:
 
 def refined(atoms: Ints, disjoint: Sequence[UnitSet]) -> Ints:
     """Cut a partition of the units, so that each of these sets is a union of its parts."""
-    code = atoms.astype(np.int64) * (len(disjoint) + 1)
+    codes = (int(atoms.max(initial=0)) + 1) * (len(disjoint) + 1)
+    code = narrowed(atoms, codes) * (len(disjoint) + 1)
     for number, each in enumerate(disjoint, 1):
         code[each.units] += number
-    if code.max(initial=0) > 8 * len(code):
-        return np.unique(code, return_inverse=True)[1].astype(np.int32)
-    occurs = np.zeros(code.max(initial=0) + 1, bool)
+    if codes > 8 * len(code):
+        distinct, numbers = np.unique(code, return_inverse=True)
+        return narrowed(numbers, len(distinct))
+    occurs = np.zeros(codes, bool)
     occurs[code] = True
-    return (occurs.cumsum(dtype=np.int32) - 1)[code]
+    return narrowed(occurs.cumsum(dtype=np.int32) - 1, int(occurs.sum()))[code]
+
+
+def narrowed(numbers: Ints, most: int) -> Ints:
+    """Convert to the smallest signed type that holds `most`. A few atoms then take one byte for each unit."""
+    return numbers.astype(np.min_scalar_type(-most - 1), copy=False)

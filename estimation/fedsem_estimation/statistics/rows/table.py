@@ -12,12 +12,13 @@ from fedsem_estimation.statistics.chunks import is_ascending, row_numbers, slice
 from fedsem_estimation.statistics.labels import Labels, number_label
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.statistics.preparation import is_text, offered, own_terms
-from fedsem_estimation.statistics.rows.mapped import pass_over
+from fedsem_estimation.statistics.rows.mapped import WINDOW_BYTES, give_back, pass_over
 from fedsem_estimation.statistics.rows.products import CentredProducts
 from fedsem_estimation.syntax.expressions import Dual, Expression, call, evaluate
 
 _SPARSEST_PASS = 16
 """Rows further apart than this would each cost a page fault if the pages were given back behind them."""
+_SAMPLED_AT_ONCE = 32
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,6 +79,14 @@ class DataTable:
         expressions = list(map(self.expression, variables))
         for place in slices(len(rows)):
             yield place, self.compute(expressions, rows[place])
+
+    def sample(self, expressions: Sequence[Expression], rows: Ints) -> Floats:
+        """`compute` for a few rows that lie far apart. Each may make megabytes of a mapped table resident."""
+        pieces = []
+        for some in np.array_split(rows, 1 + min(self.values.nbytes // WINDOW_BYTES, len(rows) // _SAMPLED_AT_ONCE)):
+            pieces.append(self.compute(expressions, some))
+            give_back(self.values)
+        return np.concatenate(pieces)
 
     def products(self, expressions: Sequence[Expression], rows: Ints) -> CentredProducts:
         """Multiply out expressions over these rows, in ascending order. The same rows are read only once."""
