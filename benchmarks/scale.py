@@ -1,4 +1,4 @@
-"""Many rows, many nodes and slow links: python -m benchmarks.scale [rows | capped | nodes | delay ...]."""
+"""Many rows, many nodes and slow links: python -m benchmarks.scale [rows | capped | nodes | linked | delay ...]."""
 
 import argparse
 import importlib
@@ -7,6 +7,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -18,6 +19,7 @@ from benchmarks.slow_link import slow_link
 from benchmarks.timing import Workload, timed
 
 DELAY = 0.05
+LINKINGS = ("assisted", "direct")
 CAPPED_ROWS = 10_000_000
 CAP_BYTES = 800 * 10**6
 
@@ -125,20 +127,34 @@ def nodes(folder: Path) -> None:
                 print(f"| {count} | {mode} | {seconds:.2f} | {1000 * used / count:.0f} |", flush=True)
 
 
+def linked(folder: Path) -> None:
+    """Each of 25 places has two nodes, which hold half of the variables of its 400 people."""
+    print("| linked nodes | linking | seconds |\n| --- | --- | --- |")
+    workload = Workload.make("survey", folder, 2)
+    frame = pl.read_parquet(workload.pooled)
+    halves = frame.columns[:15], frame.columns[15:]
+    sites = [place.select("id", *half) for place in frame.with_row_index("id").iter_slices(400) for half in halves]
+    for linking in LINKINGS:
+        with fedsem.rehearsal(sites, key="id", linking=linking) as client:
+            seconds, result = timed(client.fit, workload.model, **workload.options)
+        require_pooled(result, fedsem.fit(workload.model, frame, **workload.options))
+        print(f"| {len(sites)} | {linking} | {seconds:.1f} |", flush=True)
+
+
 def delay(folder: Path) -> None:
-    print(
-        f"| vertical, {DELAY * 1000:.0f} ms each way on every link | mode | seconds | rounds |\n" + "| --- " * 4 + "|"
-    )
+    print(f"| vertical, {DELAY * 1000:.0f} ms each way | linking | mode | seconds | rounds |\n" + "| --- " * 5 + "|")
     for name in ("survey", "incomplete"):
         workload = Workload.make(name, folder, 2)
-        for mode in ("ring", "trusted"):
-            with _distant_rehearsal(workload) as client:
+        for linking, mode in product(LINKINGS, ("ring", "trusted")):
+            with _distant_rehearsal(workload, linking) as client:
                 seconds, result = timed(client.fit, workload.model, mode=mode, **workload.options)
-            print(f"| `{name}` | {mode} | {seconds:.2f} | {result.to_dict()['federation']['rounds']} |", flush=True)
+            require_pooled(result, fedsem.fit(workload.model, workload.pooled, **workload.options))
+            rounds = result.to_dict()["federation"]["rounds"]
+            print(f"| `{name}` | {linking} | {mode} | {seconds:.1f} | {rounds} |", flush=True)
 
 
 @contextmanager
-def _distant_rehearsal(workload: Workload) -> Iterator[fedsem.Client]:
+def _distant_rehearsal(workload: Workload, linking: str) -> Iterator[fedsem.Client]:
     """The nodes and the researcher are given a slow link's address for the coordinator's."""
     child = importlib.import_module("fedsem.rehearsals.child").Child
     hear = child.hear
@@ -153,12 +169,12 @@ def _distant_rehearsal(workload: Workload) -> Iterator[fedsem.Client]:
             )
 
         with patch.object(child, "hear", redirected):
-            client = stack.enter_context(fedsem.rehearsal(*workload.parties("vertical")))
+            client = stack.enter_context(fedsem.rehearsal(*workload.parties("vertical"), linking=linking))
         yield client
 
 
 def main() -> None:
-    parts = {"rows": rows, "capped": capped, "nodes": nodes, "delay": delay}
+    parts = {"rows": rows, "capped": capped, "nodes": nodes, "linked": linked, "delay": delay}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name in parser.parse_args().parts:
