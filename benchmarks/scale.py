@@ -99,7 +99,10 @@ def _write_sqlite(scan: pl.LazyFrame, path: Path) -> None:
 
 @contextmanager
 def _capped_nodes() -> Iterator[None]:
-    """Each node gets its limit before it is told its source. The limit counts threads' stacks, so polars has two."""
+    """Each node gets its limit before it is told its source.
+
+    The limit counts unused addresses too. So polars has only two threads, and gives up the addresses that it frees.
+    """
     child = importlib.import_module("fedsem.rehearsals.child").Child
     tell = child.tell
 
@@ -109,7 +112,8 @@ def _capped_nodes() -> Iterator[None]:
                 node.rlimit(psutil.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
         tell(process, message)
 
-    with patch.object(child, "tell", limited), patch.dict(os.environ, POLARS_MAX_THREADS="2"):
+    settings = {"POLARS_MAX_THREADS": "2", "_RJEM_MALLOC_CONF": "retain:false"}
+    with patch.object(child, "tell", limited), patch.dict(os.environ, settings):
         yield
 
 
