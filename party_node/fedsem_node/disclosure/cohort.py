@@ -16,6 +16,7 @@ from fedsem_estimation.statistics.preparation import additive_terms
 from fedsem_estimation.statistics.rows.table import DataTable
 from fedsem_node.disclosure.columns import ScreenedColumn
 from fedsem_node.disclosure.register import Population
+from fedsem_node.disclosure.unit_sets import narrowed
 from fedsem_protocol.crypto.pseudonyms import as_bytes, hash_keys
 from fedsem_protocol.node.custody import Dataset, Exposure, Keys
 
@@ -130,14 +131,15 @@ class Cohort:
         exposure, (observed, kinds) = self.exposure, self._kinds
         sizes = exposure.cluster_size if self.needs.two_level else None
         keys = [each for each in (groups, kinds, sizes, exposure.twice) if each is not None]
-        code = np.zeros(len(self.rows) if keys else 0, np.int64)
+        code: Ints = np.zeros(len(self.rows) if keys else 0, np.int64)
         for key in keys:
             code = code * (int(key.max(initial=0)) + 1) + key
         group, kind = (None if each is None else self.by_row(each) for each in (groups, kinds))
         parts = [self.all_rows]
         if keys:
-            distinct, place = np.unique(self.by_row(code)[self.all_rows], return_inverse=True)
-            parts = [self.all_rows[at] for at in patterns.runs(place, len(distinct))]
+            code = self.by_row(narrowed(code, int(code.max(initial=0))))[self.all_rows]
+            order = np.argsort(code, kind="stable")
+            parts = np.split(self.all_rows[order], np.flatnonzero(np.diff(code[order])) + 1)
         has, own = observed.tolist(), self.columns
         for rows in filter(len, parts):
             names = self.variables if kind is None else tuple(compress(self.variables, has[kind[rows[0]]]))
@@ -152,7 +154,7 @@ class Cohort:
         observed, kinds = patterns.distinct(self.exposure.observed, len(self.needs.variables))
         of_level = patterns.pack(observed[:, self.needs.positions(self.variables)])
         bits, merged = np.unique(of_level, axis=0, return_inverse=True)
-        return patterns.unpack(bits[::-1], len(self.variables)), (len(bits) - 1 - merged)[kinds]
+        return patterns.unpack(bits[::-1], len(self.variables)), narrowed(len(bits) - 1 - merged, len(bits))[kinds]
 
 
 def clusters_of(people: Population, exposure: Exposure, column: str) -> tuple[Population, Ints]:

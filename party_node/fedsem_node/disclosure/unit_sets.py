@@ -98,5 +98,5 @@ def refined(atoms: Ints, disjoint: Sequence[UnitSet]) -> Ints:
 
 
 def narrowed(numbers: Ints, most: int) -> Ints:
-    """Convert to the smallest signed type that holds `most`. A few atoms then take one byte for each unit."""
+    """Convert to the smallest signed type that holds `most`, since such arrays have an entry for every unit."""
     return numbers.astype(np.min_scalar_type(-most - 1), copy=False)
