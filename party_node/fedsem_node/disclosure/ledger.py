@@ -1,5 +1,6 @@
 """The record of which columns were released over which sets of units. Nothing is ever taken out of it."""
 
+import io
 import sqlite3
 from dataclasses import dataclass
 
@@ -11,7 +12,6 @@ from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_node.disclosure.family import Family
 from fedsem_node.disclosure.unit_sets import UnitSet, narrowed
 from fedsem_node.disclosure.vault import Vault
-from fedsem_protocol.wire.codec import decode, encode
 
 
 class Entry(Struct, frozen=True, array_like=True):
@@ -69,10 +69,11 @@ def read(db: sqlite3.Connection, vault: Vault, cohort: str) -> History:
     overlaps = np.zeros((len(sets), len(sets)), np.int32)
     overlaps[np.tril_indices(len(sets))] = np.frombuffer(b"".join(lower), "<i4")
     found = db.execute("SELECT atoms FROM cohorts WHERE name = ?", (cohort,)).fetchone()
-    stored = decode(vault.unseal(found[0]), np.ndarray) if found else np.zeros(0, np.int8)
+    stored = np.load(io.BytesIO(vault.unseal(found[0]))) if found else np.zeros(0, np.int8)
     query = "SELECT coalesce(max(length(marks)), 0) / 8 FROM registers WHERE cohort = ?"
-    newcomers, unseen = db.execute(query, (cohort,)).fetchone()[0] - len(stored), int(stored.max(initial=-1)) + 1
-    atoms = np.pad(narrowed(stored, unseen), (0, newcomers), constant_values=unseen)
+    newcomers = db.execute(query, (cohort,)).fetchone()[0] - len(stored)
+    newcomers_atom = int(stored.max(initial=-1)) + 1
+    atoms = np.pad(narrowed(stored, newcomers_atom), (0, newcomers), constant_values=newcomers_atom)
     family = Family(tuple(sets), np.maximum(overlaps, overlaps.T), atoms)
     return History(cohort, serial(db, cohort), family, releases(db, cohort))
 
@@ -92,7 +93,9 @@ def enter(
         row = (cohort, number, units.size, units.is_dissolved, overlaps, vault.seal(units.packed))
         db.execute("INSERT INTO sets VALUES (?, ?, ?, ?, ?, ?)", row)
     if new:
-        atoms = vault.seal(encode(family.atoms))
+        saved = io.BytesIO()
+        np.save(saved, family.atoms)
+        atoms = vault.seal(saved.getvalue())
         db.execute("INSERT OR REPLACE INTO cohorts VALUES (?, ?, ?)", (cohort, history.serial, atoms))
     if history.releases.get(digest) != release:
         update(db, cohort, digest, release)

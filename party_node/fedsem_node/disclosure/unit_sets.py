@@ -85,14 +85,14 @@ def overlaps_with(disjoint: Sequence[UnitSet], others: Sequence[UnitSet], known:
 
 def refined(atoms: Ints, disjoint: Sequence[UnitSet]) -> Ints:
     """Cut a partition of the units, so that each of these sets is a union of its parts."""
-    codes = (int(atoms.max(initial=0)) + 1) * (len(disjoint) + 1)
-    code = narrowed(atoms, codes) * (len(disjoint) + 1)
+    code_count = (int(atoms.max(initial=0)) + 1) * (len(disjoint) + 1)
+    code = narrowed(atoms, code_count) * (len(disjoint) + 1)
     for number, each in enumerate(disjoint, 1):
         code[each.units] += number
-    if codes > 8 * len(code):
+    if code_count > 8 * len(code):
         distinct, numbers = np.unique(code, return_inverse=True)
         return narrowed(numbers, len(distinct))
-    occurs = np.zeros(codes, bool)
+    occurs = np.zeros(code_count, bool)
     occurs[code] = True
     return narrowed(occurs.cumsum(dtype=np.int32) - 1, int(occurs.sum()))[code]
 

@@ -18,7 +18,8 @@ from fedsem_estimation.syntax.expressions import Dual, Expression, call, evaluat
 
 _SPARSEST_PASS = 16
 """Rows further apart than this would each cost a page fault if the pages were given back behind them."""
-_SAMPLED_AT_ONCE = 32
+_SMALLEST_PIECE = 32
+"""A sample of a large table is read in pieces of at least this many rows."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,7 +84,7 @@ class DataTable:
     def sample(self, expressions: Sequence[Expression], rows: Ints) -> Floats:
         """`compute` for a few rows that lie far apart. Each may make megabytes of a mapped table resident."""
         pieces = []
-        for some in np.array_split(rows, 1 + min(self.values.nbytes // WINDOW_BYTES, len(rows) // _SAMPLED_AT_ONCE)):
+        for some in np.array_split(rows, 1 + min(self.values.nbytes // WINDOW_BYTES, len(rows) // _SMALLEST_PIECE)):
             pieces.append(self.compute(expressions, some))
             give_back(self.values)
         return np.concatenate(pieces)
