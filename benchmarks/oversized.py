@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+from threadpoolctl import threadpool_limits
 
 import fedsem
 
@@ -83,6 +84,7 @@ def measure_served(name):
 def measure_local(name):
     fedsem.check("y ~ x")
     run, outcome = LOCAL[name](), "finished"
+    threadpool_limits(1, "blas")  # Idle threads spin, which would count as processor time.
     start = time.process_time()
     try:
         run()
