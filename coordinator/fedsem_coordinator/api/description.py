@@ -1,15 +1,20 @@
-"""The parts of the OpenAPI document that FastAPI cannot see: msgspec's structs, problems and the nodes' routes."""
+"""The parts of the OpenAPI document that FastAPI cannot see: the answers, problems and the nodes' routes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
+from pydantic import TypeAdapter
 
 from fedsem_coordinator.api.responses import PROBLEM_TYPE
 from fedsem_protocol.wire import transport
 
 _REFERENCE = "#/components/schemas/{name}"
+_PLACE = "x-answer"
+
+_answer_types: list[Any] = []
 
 _NODE_ROUTES = {
     transport.ENROL: (transport.Enrolment, transport.Enrolled),
@@ -26,6 +31,15 @@ def struct_answer(struct: type, media_type: str = "application/json") -> dict[st
     return {"content": {media_type: {"schema": {"$ref": _REFERENCE.format(name=struct.__name__)}}}}
 
 
+def json_answer(kind: Any) -> dict[str, Any]:
+    """Name the type of an answer that is already encoded, for `describe` to fill in.
+
+    Given as a `response_model`, it would make the first request build a large validator that nothing uses.
+    """
+    _answer_types.append(kind)
+    return {"content": {"application/json": {"schema": {_PLACE: len(_answer_types) - 1}}}}
+
+
 def problem_answers() -> dict[int | str, dict[str, Any]]:
     content = struct_answer(transport.Problem, PROBLEM_TYPE)
     return {"4XX": {"description": "Refused", **content}, "5XX": {"description": "Unavailable or failed", **content}}
@@ -36,9 +50,15 @@ def describe(app: FastAPI, *structs: type) -> dict[str, Any]:
     document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     bodies = [struct for pair in _NODE_ROUTES.values() for struct in pair if struct]
     _, schemas = msgspec.json.schema_components([transport.Problem, *structs, *bodies], ref_template=_REFERENCE)
-    for schema in schemas.values():
+    for schema in _objects(schemas):
         _anchor_portably(schema)
-    document["components"]["schemas"] |= schemas
+    answers, parts = TypeAdapter.json_schemas(
+        [(place, "serialization", TypeAdapter(kind)) for place, kind in enumerate(_answer_types)],
+        ref_template=_REFERENCE.format(name="{model}"),
+    )
+    for schema in [each for each in _objects(document["paths"]) if _PLACE in each]:
+        schema |= answers[schema.pop(_PLACE), "serialization"]
+    document["components"]["schemas"] |= schemas | parts["$defs"]
     document["paths"] |= {route: {"post": _node_operation(route, *pair)} for route, pair in _NODE_ROUTES.items()}
     return document
 
@@ -62,9 +82,14 @@ def _node_operation(route: str, body: type | None, answer: type) -> dict[str, An
     return operation | {"requestBody": {"required": True, "content": content}}
 
 
-def _anchor_portably(schema: Any) -> None:
+def _anchor_portably(schema: dict[str, Any]) -> None:
     r"""Replace Python's \A and \Z, which JSON Schema's patterns lack."""
-    if isinstance(schema, dict) and "pattern" in schema:
+    if "pattern" in schema:
         schema["pattern"] = schema["pattern"].replace(r"\A", "^").replace(r"\Z", "$")
-    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        _anchor_portably(part)
+
+
+def _objects(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _objects(part)

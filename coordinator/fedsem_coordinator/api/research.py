@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from fedsem_coordinator.access.accounts import Caller
 from fedsem_coordinator.access.catalog import CatalogDataset
+from fedsem_coordinator.api.description import json_answer
 from fedsem_coordinator.api.inputs import IdempotencyKey, Moment, Person, Researcher, Seconds, Seen, ServiceDep, Word
 from fedsem_coordinator.api.responses import json_response
 from fedsem_coordinator.jobs.request import Submission
@@ -54,13 +55,13 @@ def _file(*media_types: str) -> dict[str, Any]:
     return {"response_class": Response, "responses": {200: {"content": {name: {} for name in media_types}}}}
 
 
-@router.get("/catalog", response_model=DatasetList)
+@router.get("/catalog", responses={200: json_answer(DatasetList)})
 async def read_catalog(caller: Person, service: ServiceDep) -> Response:
     """List the datasets and variables that this researcher may use."""
     return json_response(DatasetList(service.catalog.datasets(caller)))
 
 
-@router.post("/check", response_model=CheckRecord | CheckSetRecord)
+@router.post("/check", responses={200: json_answer(CheckRecord | CheckSetRecord)})
 async def check_model(caller: Person, service: ServiceDep, submission: Submission) -> Response:
     """Report a model's parameters, degrees of freedom and identification, without data.
 
@@ -72,7 +73,7 @@ async def check_model(caller: Person, service: ServiceDep, submission: Submissio
     return json_response(await service.presentation.check(caller, request))
 
 
-@router.post("/compare", response_model=ComparisonRecord)
+@router.post("/compare", responses={200: json_answer(ComparisonRecord)})
 async def compare_jobs(caller: Person, service: ServiceDep, request: CompareRequest) -> Response:
     """Compare finished jobs' models by likelihood-ratio tests and information criteria."""
     comparison = await service.presentation.compare(caller, request.jobs, models=request.models)
@@ -81,7 +82,7 @@ async def compare_jobs(caller: Person, service: ServiceDep, request: CompareRequ
     return json_response(comparison)
 
 
-@router.post("/jobs", status_code=202, response_model=SubmittedJob)
+@router.post("/jobs", status_code=202, responses={202: json_answer(SubmittedJob)})
 async def submit_job(
     researcher: Researcher,
     service: ServiceDep,
@@ -98,7 +99,7 @@ async def submit_job(
     return json_response(vars(status) | {"result": result and msgspec.Raw(result)}, 202)
 
 
-@router.get("/jobs", response_model=JobList)
+@router.get("/jobs", responses={200: json_answer(JobList)})
 async def list_jobs(
     caller: Person,
     service: ServiceDep,
@@ -112,7 +113,7 @@ async def list_jobs(
     return json_response(JobList(jobs[:limit], jobs[limit - 1].submitted if len(jobs) > limit else None))
 
 
-@router.get("/jobs/{id}", response_model=JobStatus)
+@router.get("/jobs/{id}", responses={200: json_answer(JobStatus)})
 async def read_job(
     caller: Person,
     service: ServiceDep,
@@ -124,13 +125,13 @@ async def read_job(
     return json_response(await service.jobs.status(caller, id, wait, seen))
 
 
-@router.post("/jobs/{id}/cancel", response_model=JobStatus)
+@router.post("/jobs/{id}/cancel", responses={200: json_answer(JobStatus)})
 async def cancel_job(caller: Person, service: ServiceDep, id: Word) -> Response:
     """Stop the job and free its nodes. One that has finished stays as it is."""
     return json_response(await service.jobs.cancel(caller, id))
 
 
-@router.get("/jobs/{id}/result", response_model=ResultRecord | ResultSetRecord)
+@router.get("/jobs/{id}/result", responses={200: json_answer(ResultRecord | ResultSetRecord)})
 async def read_result(
     caller: Person,
     service: ServiceDep,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from fedsem_coordinator.access.accounts import Caller
+from fedsem_coordinator.api.description import json_answer
 from fedsem_coordinator.api.inputs import IdempotencyKey, Person, Researcher, Seconds, Seen, ServiceDep, Word
 from fedsem_coordinator.api.responses import json_response
 from fedsem_coordinator.service import Service
@@ -22,7 +23,7 @@ class StudyList:
     studies: list[StudyStatus]
 
 
-@router.post("", status_code=202, response_model=StudyStatus)
+@router.post("", status_code=202, responses={202: json_answer(StudyStatus)})
 async def open_study(
     researcher: Researcher, service: ServiceDep, request: StudyRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
@@ -30,31 +31,31 @@ async def open_study(
     return json_response(await service.studies.open(researcher, request, idempotency_key), 202)
 
 
-@router.get("", response_model=StudyList)
+@router.get("", responses={200: json_answer(StudyList)})
 async def list_studies(caller: Person, service: ServiceDep) -> Response:
     """List studies, newest first. A researcher sees those that name them, and an admin sees all."""
     return json_response(StudyList(service.studies.newest(caller)))
 
 
-@router.get("/{id}", response_model=StudyStatus)
+@router.get("/{id}", responses={200: json_answer(StudyStatus)})
 async def read_study(caller: Person, service: ServiceDep, id: Word, wait: Seconds = 0, seen: Seen = None) -> Response:
     """Read the study's terms and state, and whom it waits for. A wait ends when it is ready, fails or is held."""
     return json_response(await service.studies.status(caller, id, wait, seen))
 
 
-@router.post("/{id}/close", response_model=StudyStatus)
+@router.post("/{id}/close", responses={200: json_answer(StudyStatus)})
 async def close_study(caller: Person, service: ServiceDep, id: Word) -> Response:
     """End the study and delete its release. The results of its fits stay."""
     return json_response(await service.studies.close(caller, id))
 
 
-@router.get("/{id}/description", response_model=DescriptionRecord)
+@router.get("/{id}/description", responses={200: json_answer(DescriptionRecord)})
 async def read_description(caller: Person, service: ServiceDep, id: Word) -> Response:
     """Read the descriptive statistics of the study's rows. A failed study returns its error."""
     return json_response((await _release(caller, service, id)).description)
 
 
-@router.get("/{id}/moments", response_model=dict[str, Any])
+@router.get("/{id}/moments", responses={200: json_answer(dict[str, Any])})
 async def read_moments(
     caller: Person,
     service: ServiceDep,
