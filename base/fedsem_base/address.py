@@ -7,7 +7,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 from urllib.request import getproxies, proxy_bypass
 
-import httpx
+from urllib3.exceptions import LocationParseError
+from urllib3.util import Url, parse_url
 
 from fedsem_base.errors import ConfigError
 
@@ -16,7 +17,7 @@ def checked_url(url: str) -> str:
     if set(url) & set("@?#"):
         raise ConfigError("bad-url", "The coordinator's address must be https://HOST, with no login, ? or # in it.")
     parsed = _parsed(url.strip())
-    is_loopback = parsed.host == "localhost" or _is_within(parsed.host, ["127.0.0.0/8", "::1"])
+    is_loopback = parsed.host == "localhost" or _is_within(parsed, ["127.0.0.0/8", "::1"])
     if not (parsed.host and (parsed.scheme == "https" or (parsed.scheme == "http" and is_loopback))):
         why = " Plain HTTP is for loopback." if parsed.scheme == "http" else ""
         raise ConfigError("insecure-url", f"The coordinator's address must be https://HOST[:PORT], not {url!r}.{why}")
@@ -31,11 +32,11 @@ def trusted_roots(ca_file: Path | None) -> ssl.SSLContext:
         raise ConfigError("bad-ca-file", f"{ca_file} cannot be read as PEM certificates: {error.strerror}.") from None
 
 
-def proxy_for(url: str) -> httpx.URL | None:
+def proxy_for(url: str) -> Url | None:
     """Find the proxy in the environment or the system's settings. No error quotes it, as it may hold a password."""
-    proxies, target = getproxies(), httpx.URL(url)
+    proxies, target = getproxies(), parse_url(url)
     named = proxies.get("https")
-    if not named or proxy_bypass(target.netloc.decode()) or _is_within(target.host, proxies.get("no", "").split(",")):
+    if not named or proxy_bypass(str(target.netloc)) or _is_within(target, proxies.get("no", "").split(",")):
         return None
     scheme, _, rest = named.strip().rpartition("://")
     login, at, place = rest.rpartition("@")
@@ -45,17 +46,17 @@ def proxy_for(url: str) -> httpx.URL | None:
     return proxy
 
 
-def _parsed(url: str) -> httpx.URL:
+def _parsed(url: str) -> Url:
     """Return an empty URL if the text is not one."""
     try:
-        return httpx.URL(url)
-    except (httpx.InvalidURL, ValueError):
-        return httpx.URL()
+        return parse_url(url)
+    except LocationParseError:
+        return Url()
 
 
-def _is_within(host: str, networks: list[str]) -> bool:
+def _is_within(url: Url, networks: list[str]) -> bool:
     for network in networks:
         with suppress(ValueError):
-            if ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False):
+            if ipaddress.ip_address(str(url.host).strip("[]")) in ipaddress.ip_network(network.strip(), strict=False):
                 return True
     return False

@@ -2,10 +2,14 @@
 
 import os
 import random
+from base64 import b64encode
 from collections.abc import Iterator, Mapping
+from http.client import HTTPException
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
-import httpx
+import urllib3
 
 from fedsem_base.address import checked_url, proxy_for, trusted_roots
 from fedsem_base.errors import ConfigError, FederationError
@@ -16,6 +20,8 @@ PROXY_LOGIN = "proxy-login"
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 _PIECE_BYTES = 2**19
+_IDLE_CONNECTIONS = 256
+"""Every held job keeps a long poll open. Connections beyond these are closed after use."""
 _SILENT_SECONDS = 60
 """This is longer than the coordinator takes to answer any long poll."""
 
@@ -30,26 +36,28 @@ class HttpClient:
         self._headers = {"User-Agent": "fedsem", "Content-Type": media_type}
         self._headers |= {"Authorization": f"Bearer {token.strip()}"} if token.strip() else {}
         is_secure = self.url.startswith("https:")  # A proxy would carry plain HTTP off this machine.
-        self._roots = trusted_roots(ca_file) if is_secure else False
+        self._roots = trusted_roots(ca_file) if is_secure else None
         self._proxy = proxy_for(self.url) if is_secure else None
-        self._clients = {os.getpid(): self._connect()}
+        self._path = urllib3.util.parse_url(self.url).path or ""
+        self._pools = {os.getpid(): self._connect()}
         """A forked process needs its own connections, or it could read an answer that is meant for its parent."""
 
     def request(
         self, method: str, route: str, body: bytes | None, headers: Mapping[str, str] | None = None
-    ) -> httpx.Response:
+    ) -> urllib3.BaseHTTPResponse:
         """Make one request, and follow no redirect."""
-        if not self._clients:
+        if not self._pools:
             raise ConfigError("closed", f"The connection to {self.url} has been closed. Make a new one.")
-        client = self._clients.get(os.getpid()) or self._clients.setdefault(os.getpid(), self._connect())
+        pool = self._pools.get(os.getpid()) or self._pools.setdefault(os.getpid(), self._connect())
+        whole = memoryview(body or b"")
+        # The timeout bounds each write, so a large body goes in pieces.
+        pieces: Iterator[Any] = (whole[start : start + _PIECE_BYTES] for start in range(0, len(whole), _PIECE_BYTES))
+        headers = {**self._headers, **(headers or {}), "Content-Length": str(len(whole))}
         try:
-            # The timeout bounds each write, so a large body goes in pieces.
-            pieces = body and (body[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES))
-            headers = {**(headers or {}), "Content-Length": str(len(body or b""))}
-            return client.request(method, self.url + route, content=pieces, headers=headers)
-        except httpx.RequestError as error:
-            cause = str(error) or type(error).__name__
-            if isinstance(error, httpx.ProxyError) and cause.startswith("407"):
+            return pool.urlopen(method, self._path + route, pieces, headers, redirect=False, assert_same_host=False)
+        except urllib3.exceptions.HTTPError as error:
+            cause = _cause(error)
+            if cause.startswith("Tunnel connection failed: 407"):
                 raise self.unreachable("the proxy wants another login", PROXY_LOGIN, "Put it in HTTPS_PROXY.") from None
             if "CERTIFICATE_VERIFY_FAILED" in cause:
                 advice = "Check the host's name and, if it has a private CA, the CA file."
@@ -67,17 +75,31 @@ class HttpClient:
         )
 
     def close(self) -> None:
-        clients, self._clients = self._clients, {}
-        if own := clients.get(os.getpid()):
+        pools, self._pools = self._pools, {}
+        if own := pools.get(os.getpid()):
             own.close()
 
-    def _connect(self) -> httpx.Client:
-        limits = httpx.Limits(max_connections=None)  # Every held job keeps a long poll open.
-        transport = httpx.HTTPTransport(verify=self._roots, proxy=self._proxy, limits=limits)
-        return httpx.Client(transport=transport, headers=self._headers, timeout=_SILENT_SECONDS, trust_env=False)
+    def _connect(self) -> urllib3.HTTPConnectionPool:
+        settings: dict[str, Any] = {"maxsize": _IDLE_CONNECTIONS, "timeout": _SILENT_SECONDS, "retries": False}
+        if self._proxy is None:
+            return urllib3.PoolManager(ssl_context=self._roots, **settings).connection_from_url(self.url)
+        login = self._proxy.auth and unquote(self._proxy.auth)
+        return urllib3.ProxyManager(
+            self._proxy._replace(auth=None).url,
+            proxy_headers={"Proxy-Authorization": f"Basic {b64encode(login.encode()).decode()}"} if login else None,
+            ssl_context=self._roots,
+            **settings,
+        ).connection_from_url(self.url)
 
 
-def retry_after(response: httpx.Response) -> int:
+def _cause(error: BaseException) -> str:
+    """Give the system's own words. Those that urllib3 wraps around them vary, as they name objects in memory."""
+    while not isinstance(error, OSError | HTTPException) and (inner := error.__cause__ or error.__context__):
+        error = inner
+    return str(error) or type(error).__name__
+
+
+def retry_after(response: urllib3.BaseHTTPResponse) -> int:
     """Return the seconds that the server asks a client to wait, or 0."""
     seconds = response.headers.get("Retry-After", "")
     return min(int(seconds[:9]), _SILENT_SECONDS) if seconds.isdecimal() else 0

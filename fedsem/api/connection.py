@@ -72,11 +72,11 @@ class Connection:
             if error.code != UNREACHABLE:
                 raise
             return error, 0
-        self._has_answered |= response.status_code not in WORTH_REPEATING
-        if response.status_code < HTTPStatus.MULTIPLE_CHOICES:
-            return response.content, 0
-        problem = read_problem(response.status_code, response.content)
-        if retry_after(response) or response.status_code in WORTH_REPEATING:
+        self._has_answered |= response.status not in WORTH_REPEATING
+        if response.status < HTTPStatus.MULTIPLE_CHOICES:
+            return response.data, 0
+        problem = read_problem(response.status, response.data)
+        if retry_after(response) or response.status in WORTH_REPEATING:
             return problem, retry_after(response)
         raise self.explained(problem)
 

@@ -34,16 +34,13 @@ class CoordinatorClient:
     def call(self, route: str, request: Struct | None, answer: type[Answer]) -> Answer:
         """One try."""
         response = self._http.request("POST", route, msgspec.msgpack.encode(request) if request else b"")
-        if (
-            response.status_code == HTTPStatus.TOO_MANY_REQUESTS
-            or response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR
-        ):
+        if response.status == HTTPStatus.TOO_MANY_REQUESTS or response.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             self._busy_until = time.monotonic() + retry_after(response)
-            raise self._http.unreachable(f"HTTP status {response.status_code}", advice="It may be down or busy.")
-        if response.status_code != HTTPStatus.OK:
-            raise read_problem(response.status_code, response.content)
+            raise self._http.unreachable(f"HTTP status {response.status}", advice="It may be down or busy.")
+        if response.status != HTTPStatus.OK:
+            raise read_problem(response.status, response.data)
         try:
-            return msgspec.msgpack.decode(response.content, type=answer)
+            return msgspec.msgpack.decode(response.data, type=answer)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise self._http.foreign() from None
 

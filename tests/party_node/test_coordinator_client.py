@@ -115,7 +115,7 @@ def test_no_proxy_takes_a_range_of_addresses(serve, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:3128")
     monkeypatch.setenv("NO_PROXY", "example.org, 127.0.0.0/30")
     assert proxy_for("https://127.0.0.2") is None
-    assert proxy_for("https://127.0.0.9") == "http://127.0.0.1:3128"
+    assert proxy_for("https://127.0.0.9").url == "http://127.0.0.1:3128"
 
 
 def test_https_goes_through_the_proxy_and_plain_http_never_does(serve, tmp_path, monkeypatch):
