@@ -1,5 +1,6 @@
 from collections import Counter
 from functools import reduce
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from fedsem_base.errors import FedsemError
 from fedsem_protocol.aggregation import secure_sum
-from fedsem_protocol.coordinator.matching import match
+from fedsem_protocol.coordinator.matching import match, numbered
 from fedsem_protocol.crypto.keys import Keyring, Stream
 from fedsem_protocol.crypto.pseudonyms import hash_keys, pseudonymize, sort_pseudonyms
 from fedsem_protocol.wire.codec import decode
@@ -78,8 +79,9 @@ def test_many_tokens_match_as_sets_do():
     rng = np.random.default_rng(0)
     everyone, _ = sort_pseudonyms(rng.integers(0, 2**64, (90_000, 2), np.uint64))
     has, usable = rng.random((2, 9, len(everyone))) < 0.97
-    offered = {f"n{node}": (everyone[has[node]], usable[node, has[node]]) for node in range(9)}
-    matching = match(offered, lambda holders: "n8" in holders)
+    ranges = numbered({f"n{node}": np.array_split(everyone[has[node]], 1 + 3 * node) for node in range(9)})
+    flags = {f"n{node}": np.packbits(usable[node, has[node]]) for node in range(9)}
+    matching = match(ranges, flags, lambda holders: "n8" in holders)
     holders = [tuple(f"n{node}" for node in np.flatnonzero(column)) for column in (has & usable).T]
     assert matching.units == has.any(axis=0).sum()
     assert matching.sizes == Counter(nodes for nodes in holders if "n8" in nodes)
@@ -87,3 +89,24 @@ def test_many_tokens_match_as_sets_do():
     assert [(*reply.holders, None)[code] for code in reply.codes] == [
         nodes if {"n0", "n8"} <= set(nodes) else None for nodes, held in zip(holders, has[0], strict=True) if held
     ]
+
+
+@settings(quick, max_examples=200)
+@given(st.lists(st.sets(st.tuples(st.integers(0, 20), st.integers(0, 1))), min_size=2, max_size=4), st.integers(1, 9))
+def test_pseudonyms_are_numbered_alike_however_they_are_cut(held, blocks):
+    arrays = [sort_pseudonyms(np.array(list(own), np.uint64).reshape(-1, 2))[0] for own in held]
+    assert [array.tolist() for array in arrays] == [list(map(list, sorted(own))) for own in held]
+    with patch("fedsem_protocol.coordinator.matching._RANGE_PSEUDONYMS", 3):
+        ranges = numbered({str(node): np.array_split(array, blocks) for node, array in enumerate(arrays)})
+    everyone, starts = sorted(set().union(*held)), np.cumsum([0, *(each.units for each in ranges)])
+    for node, own in enumerate(held):
+        units = np.concatenate([start + each.unit_of[node] for start, each in zip(starts, ranges, strict=False)])
+        assert [everyone[unit] for unit in units] == sorted(own)
+
+
+@pytest.mark.parametrize(
+    "blocks", [[[[2, 0]], [[1, 0]]], [[[1, 2], [1, 1]]], [[[1, 1]], [[1, 1]]], [[[1, 1]] * 2**13], [[[1, 2, 3]]]]
+)
+def test_pseudonyms_that_are_out_of_order_or_repeated_are_refused(blocks):
+    with pytest.raises(FedsemError, match="pseudonyms"):
+        numbered({"a": [np.array(block, np.uint64) for block in blocks], "b": [np.ones((1, 2), np.uint64)]})

@@ -1,12 +1,14 @@
 """The Gram matrix of rows that several nodes hold additive shares of, mod 2⁶⁴.
 
 Holder k uploads Mₖ = Zₖ + Rₖ. With Cₖ = (2Zₖ + Rₖ)ᵀR, twice ZᵀZ is twice MᵀM less the sum of all Cₖ + Cₖᵀ.
+Where no two holders have a column in common, each multiplies out its own, and for j before k the rest follows from
+ZⱼᵀZₖ = MⱼᵀMₖ − ZⱼᵀRₖ − RⱼᵀMₖ, which takes a third fewer products of words.
 Blocks are stored with a row for each column of Z, so that products run along memory.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import combinations, zip_longest
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_protocol.aggregation.multiplier import Supports
 from fedsem_protocol.crypto.keys import Keyring, Label, dither
-from fedsem_protocol.crypto.pseudonyms import Words
+from fedsem_protocol.crypto.pseudonyms import Words, to_words
 from fedsem_protocol.wire.codec import violation
 from fedsem_protocol.wire.uploads import UploadReader, UploadWriter
 
@@ -36,23 +38,28 @@ class MaskedGramHolder:
 
         `label` names the product within the attempt, and `factors` scale the columns to whole numbers.
         """
-        width, own, columns = len(factors), supports[self.keyring.name], list(supports.values())
-        streams = {node: self.keyring.stream(self.seed, (*label, node)) for node in supports}
-        cross, sums = np.zeros((len(own), width), np.uint64), np.zeros(width)
+        name, width, nodes, are_apart = self.keyring.name, len(factors), list(supports), _are_apart(supports)
+        streams, own = {node: self.keyring.stream(self.seed, (*label, node)) for node in nodes}, supports[name]
+        cross, inner, sums = np.zeros((len(own), width), np.uint64), np.zeros((len(own),) * 2), np.zeros(width)
         for share in shares:
             rounded = round_at_random(np.multiply(share.T, factors[own, None], order="C"))
             # The sums use the rounded values, as the products do, so that their errors cancel when a mean is taken out.
             sums[own] += rounded.view(np.int64).sum(axis=1) / factors[own]
             masks = {node: stream.words(len(supports[node]), len(share)) for node, stream in streams.items()}
-            masked = rounded + masks[self.keyring.name]
+            masked = rounded + masks[name]
             self.uploads.write(masked)
-            rounded += masked
-            if sum(map(len, columns)) > width:
-                cross += _product(rounded, _added(width, columns, list(masks.values())))
-            else:  # The masks do not overlap, so adding them up would only copy them.
-                for place, mask in zip(columns, masks.values(), strict=True):
-                    cross[:, place] += _product(rounded, mask)
+            if not are_apart:
+                cross += _product(rounded + masked, _added(width, list(supports.values()), list(masks.values())))
+                continue
+            # Floating point errs far less here than the random rounding has.
+            values = rounded.view(np.int64).astype(float)
+            inner += values @ values.T
+            for node in nodes:
+                if node != name:
+                    left = masked if nodes.index(node) < nodes.index(name) else rounded
+                    cross[:, supports[node]] += 2 * _product(left, masks[node])
         self.uploads.end_run()
+        cross[:, own] -= to_words(np.rint(inner))
         correction = np.zeros((width, width), np.uint64)
         correction[own] = cross
         return -(correction + correction.T), sums
@@ -63,23 +70,32 @@ class MaskedGramCollector:
     uploads: Mapping[str, UploadReader]
 
     def collect(self, width: int, supports: Supports) -> Words:
-        """The coordinator's term is twice MᵀM. It keeps no uploaded block."""
+        """Return the coordinator's term, which is right on and above the diagonal. It keeps no uploaded block."""
         products, columns = np.zeros((width, width), np.uint64), list(supports.values())
+        are_apart = _are_apart(supports)
         for blocks in zip_longest(*(self.uploads[node].run() for node in supports)):
             for block, support in zip(blocks, columns, strict=True):
                 if block is None or block.dtype != np.uint64 or block.shape != (len(support), *blocks[0].shape[-1:]):
                     raise violation("the holders of some rows uploaded blocks of different sizes")
+            if are_apart:
+                for (rows, left), (others, right) in combinations(zip(columns, blocks, strict=True), 2):
+                    products[rows[:, None], others] += _product(left, right)
+                continue
             total = _added(width, columns, blocks)
             for band in slices(width, _BAND):
                 products[band, band.start :] += _product(total[band], total[band.start :])
-        return products + products
+        return 2 * (products + products.T if are_apart else products)
 
 
 def round_at_random(scaled: Floats) -> Words:
     """Add private dither and take the floor. Plain rounding would bias an item that has few distinct values."""
     scaled += dither(*scaled.shape)
-    with np.errstate(invalid="raise"):
-        return np.floor(scaled, out=scaled).astype(np.int64).view(np.uint64)
+    return to_words(np.floor(scaled, out=scaled))
+
+
+def _are_apart(supports: Supports) -> bool:
+    columns = np.concatenate(list(supports.values()))
+    return len(np.unique(columns)) == len(columns)
 
 
 def _added(width: int, supports: Sequence[Ints], blocks: Sequence[Words]) -> Words:

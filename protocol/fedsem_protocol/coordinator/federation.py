@@ -5,13 +5,10 @@ from functools import partial
 import numpy as np
 
 from fedsem_estimation.result import FederationRecord, FitWarning
-from fedsem_estimation.statistics.patterns import unpack
 from fedsem_estimation.statistics.summary import Attrition
-from fedsem_protocol.coordinator.matching import match
+from fedsem_protocol.coordinator.matching import match, numbered
 from fedsem_protocol.coordinator.partition import Linkage, Partition, Segmentation
 from fedsem_protocol.coordinator.rounds import Rounds
-from fedsem_protocol.crypto.pseudonyms import Words
-from fedsem_protocol.wire.codec import violation
 from fedsem_protocol.wire.messages import Clear, Clears, Message, Segments, UsableFlags
 from fedsem_protocol.wire.roster import Roster
 from fedsem_protocol.wire.uploads import UploadReader
@@ -98,23 +95,15 @@ class Federation:
         found = Segmentation(self.roster, of_clusters, {})
         if linkers := self.roster.linkers(of_clusters):
             self.rounds.request("cluster linkage" if of_clusters else "linkage", request)
-            pseudonyms = {node: self._pseudonyms(node) for node in linkers}
+            ranges = numbered({node: self.uploads[node].run() for node in linkers})
             flags = self.rounds.answers(UsableFlags)
-            matching = match(
-                {node: (pseudonyms[node], unpack(flags[node].usable, len(pseudonyms[node]))) for node in linkers},
-                partial(self.roster.is_usable, of_clusters=of_clusters),
-            )
+            usable = {node: flags[node].usable for node in linkers}
+            matching = match(ranges, usable, partial(self.roster.is_usable, of_clusters=of_clusters))
             found = Segmentation(self.roster, of_clusters, matching.sizes, matching.units)
             none = Segments((), np.zeros(0, np.uint8))
             request = {node: matching.replies.get(node, none) for node in self.rounds.nodes}
         found.check()
         return found, request
-
-    def _pseudonyms(self, node: str) -> Words:
-        blocks = list(self.uploads[node].run())
-        if any(block.shape[1:] != (2,) or block.dtype != np.uint64 for block in blocks):
-            raise violation(f"the pseudonyms of {node} are malformed")
-        return np.concatenate([np.zeros((0, 2), np.uint64), *blocks])
 
 
 def _were(count: int, noun: str, treated: str) -> str:

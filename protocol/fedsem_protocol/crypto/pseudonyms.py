@@ -2,13 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Literal
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-from fedsem_estimation.arrays import Ints
+from fedsem_estimation.arrays import Floats, Ints
 
 Words = NDArray[np.uint64]
 Digests = Words
@@ -29,14 +28,29 @@ def pseudonymize(digests: Digests, key: bytes) -> Digests:
     return pseudonyms[:-1]
 
 
-def sort_pseudonyms(pseudonyms: Digests, kind: Literal["quicksort", "stable"] = "quicksort") -> tuple[Digests, Ints]:
-    """Sorted by the first word, then the second, and the order. "stable" is the faster kind on a few sorted runs."""
-    order = np.argsort(np.ascontiguousarray(pseudonyms[:, 0]), kind=kind)
-    ordered = pseudonyms.take(order, axis=0)
-    if ((ordered[1:, 0] == ordered[:-1, 0]) & (ordered[1:, 1] < ordered[:-1, 1])).any():
-        order = np.lexsort((pseudonyms[:, 1], pseudonyms[:, 0]))
-        ordered = pseudonyms.take(order, axis=0)
-    return ordered, order
+def sort_pseudonyms(pseudonyms: Digests) -> tuple[Digests, Ints]:
+    """Return them sorted by the first word and then the second, with the order.
+
+    Sorting words is several times as fast as finding their order, so each one's place rides in its last bits.
+    """
+    bits, keys = len(pseudonyms).bit_length(), pseudonyms[:, 0].copy()
+    keys >>= bits
+    keys <<= bits
+    keys |= np.arange(len(keys), dtype=np.uint32)
+    keys.sort()
+    order = keys.astype(np.int32)
+    order &= 2**bits - 1
+    keys >>= bits
+    ties = np.flatnonzero(keys[1:] == keys[:-1])
+    tied = np.union1d(ties, ties + 1)
+    order[tied] = order[tied][np.lexsort(pseudonyms[order[tied]].T[::-1])]
+    del keys
+    return pseudonyms.take(order, axis=0), order
+
+
+def to_words(whole: Floats) -> Words:
+    with np.errstate(invalid="raise"):  # A number out of range is an error, never a wrapped value.
+        return whole.astype(np.int64).view(np.uint64)
 
 
 def as_bytes(array: NDArray[np.generic]) -> memoryview:

@@ -16,6 +16,8 @@ from fedsem_protocol.wire.messages import Segments, UsableFlags
 from fedsem_protocol.wire.roster import Holders
 from fedsem_protocol.wire.uploads import UploadWriter
 
+_BLOCK_PSEUDONYMS = 2**14
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Segment:
@@ -38,9 +40,8 @@ def find_segments(
 ) -> list[Segment]:
     """Take a round to sort this node's usable units by who holds them."""
     pseudonyms, order = sort_pseudonyms(pseudonyms_of(digests, of_clusters))
-    order = order.astype(np.int32)  # the rows' numbers are kept for the whole job
     writer = UploadWriter(session.channel)
-    for place in slices(len(pseudonyms), 2**16):
+    for place in slices(len(pseudonyms), _BLOCK_PSEUDONYMS):
         writer.write(pseudonyms[place])
     writer.end_run()
     writer.flush()
@@ -49,13 +50,19 @@ def find_segments(
     if reply.codes.shape != order.shape or len(set(reply.holders)) < len(reply.holders):
         raise violation("the segments do not fit the pseudonyms")
     segments = {}
-    for holders, places in zip(reply.holders, runs(reply.codes, len(reply.holders) + 1), strict=False):
-        known = tuple(node for node in roster.linkers(of_clusters) if node in holders) == holders
-        units = order[places]
-        if not (known and session.name in holders and roster.is_usable(holders, of_clusters) and usable[units].all()):
+    digests_of, units_of = [hashlib.sha256() for _ in reply.holders], [[order[:0]] for _ in reply.holders]
+    for block in slices(len(order), _BLOCK_PSEUDONYMS):
+        for digest, units, places in zip(
+            digests_of, units_of, runs(reply.codes[block], len(reply.holders) + 1), strict=False
+        ):
+            digest.update(as_bytes(pseudonyms[block].take(places, axis=0)))
+            units.append(order[block][places])
+    for holders, digest, parts in zip(reply.holders, digests_of, units_of, strict=True):
+        known, rows = (
+            tuple(node for node in roster.linkers(of_clusters) if node in holders) == holders,
+            np.concatenate(parts),
+        )
+        if not (known and session.name in holders and roster.is_usable(holders, of_clusters) and usable[rows].all()):
             raise violation("a segment has units or holders that it cannot have")
-        digest = hashlib.sha256()
-        for place in slices(len(places), 2**16):
-            digest.update(as_bytes(pseudonyms.take(places[place], axis=0)))
-        segments[holders] = Segment(of_clusters, holders, units, digest.digest())
+        segments[holders] = Segment(of_clusters, holders, rows, digest.digest())
     return [segments[holders] for holders in roster.in_order(segments)]
