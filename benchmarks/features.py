@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ import numpy as np
 import polars as pl
 
 import fedsem
-from benchmarks.timing import RSCRIPT, median_seconds, timed
+from benchmarks.timing import RSCRIPT, median_seconds, page_seconds, signed_in, timed
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def features(seed: int) -> list[Feature]:
     ]
 
 
-def measure(feature: Feature, folder: Path) -> list[float | None]:
+def measure(feature: Feature, folder: Path, library: str) -> list[float | None]:
     data, case = folder / "data.parquet", folder / "case.json"
     feature.frame.write_parquet(data)
     case.write_text(json.dumps({"model": feature.model, "options": feature.options}))
@@ -82,19 +83,33 @@ def measure(feature: Feature, folder: Path) -> list[float | None]:
     command = [sys.executable, "-m", "fedsem", "fit", feature.model, data, *feature.flags]
     shell, _ = timed(subprocess.run, command, capture_output=True, check=True)
     site = pl.col("cluster").hash() if "cluster" in feature.options else pl.int_range(pl.len())
-    with fedsem.rehearsal([feature.frame.filter(site % 3 == number) for number in range(3)]) as client:
+    sites = [feature.frame.filter(site % 3 == number) for number in range(3)]
+    with fedsem.rehearsal(sites) as client, signed_in(client) as browser:
         federated, _ = timed(client.fit, feature.model, **feature.options)
-    return [lavaan, pooled, federated, shell]
+        page = page_seconds(browser, f"/jobs/{client.jobs()[0]['id']}", 1)
+    with fedsem.rehearsal(sites) as client:
+        from_r = [RSCRIPT, Path(__file__).with_name("features_client.R"), case, library]
+        access = os.environ | {"FEDSEM_URL": client.url, "FEDSEM_TOKEN": client.token}
+        in_r = float(subprocess.run(from_r, capture_output=True, check=True, env=access).stdout)
+    return [lavaan, pooled, shell, federated, in_r, page]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    print("| seconds | lavaan | Python, pooled | HTTP, three nodes | command, with start-up |\n" + "| --- " * 5 + "|")
-    for feature in features(parser.parse_args().seed):
-        with tempfile.TemporaryDirectory() as folder:
-            cells = ("–" if seconds is None else f"{seconds:.3g}" for seconds in measure(feature, Path(folder)))
-        print(f"| {feature.name} | {' | '.join(cells)} |", flush=True)
+    columns = ("seconds", "lavaan", "pooled", "command", "Python client", "R client", "result's page")
+    print(f"| {' | '.join(columns)} |\n" + "| --- " * len(columns) + "|")
+    with tempfile.TemporaryDirectory() as library:
+        package = Path(__file__).parents[1] / "clients" / "r"
+        install = "a <- commandArgs(TRUE); install.packages(a[1], a[2], repos = NULL, type = 'source')"
+        subprocess.run([RSCRIPT, "-e", install, package, library], capture_output=True, check=True)
+        for feature in features(parser.parse_args().seed):
+            with tempfile.TemporaryDirectory() as folder:
+                times = measure(feature, Path(folder), library)
+            print(
+                f"| {feature.name} | {' | '.join('–' if each is None else f'{each:.3g}' for each in times)} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Everything around a fit: starting, reading files, drawing, and the pages. python -m benchmarks.handling."""
 
-import re
 import sqlite3
 import subprocess
 import sys
@@ -9,12 +8,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-import httpx
 import pyreadstat
 
 import fedsem
 from benchmarks.features import chain, factors, simulated
-from benchmarks.timing import median_seconds, timed
+from benchmarks.timing import median_seconds, page_seconds, signed_in, timed
 
 Timings = Iterator[tuple[str, float]]
 
@@ -58,20 +56,10 @@ def showing(folder: Path) -> Timings:
         result = fedsem.fit(model, frame)
         for suffix in ("txt", "svg", "png", "html"):
             yield f"save as {suffix}, {size}", median_seconds(3, result.save, folder / f"result.{suffix}")[0]
-        with (
-            fedsem.rehearsal([frame[:1500], frame[1500:]]) as client,
-            httpx.Client(base_url=client.url, follow_redirects=True) as browser,
-        ):
+        with fedsem.rehearsal([frame[:1500], frame[1500:]]) as client, signed_in(client) as browser:
             job = client.fit(model).to_dict()["federation"]["job"]
-            form = browser.get("/sign-in").text
-            browser.post(
-                "/sign-in",
-                data=dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form)) | {"token": client.token},
-            ).raise_for_status()
             for name, path in {"catalog": "/catalog", "result": f"/jobs/{job}"}.items():
-                seconds, response = median_seconds(3, browser.get, path)
-                assert response.is_success and not response.history
-                yield f"{name} page, {size}", seconds
+                yield f"{name} page, {size}", page_seconds(browser, path, 3)
 
 
 def main() -> None:

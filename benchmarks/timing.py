@@ -1,16 +1,21 @@
-"""What the benchmarks share: workloads, peers and a clock."""
+"""What the benchmarks share: workloads, peers, a clock and a signed-in visitor."""
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import httpx
+
+import fedsem
 from benchmarks.standard import write_workload
 
 RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
@@ -74,3 +79,17 @@ def median_seconds(runs: int, call: Callable[..., Any], *arguments: Any, **optio
     """The median time, and the last outcome."""
     times, outcomes = zip(*(timed(call, *arguments, **options) for _ in range(runs)), strict=True)
     return statistics.median(times), outcomes[-1]
+
+
+@contextmanager
+def signed_in(client: fedsem.Client) -> Iterator[httpx.Client]:
+    with httpx.Client(base_url=client.url, follow_redirects=True) as browser:
+        hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', browser.get("/sign-in").text))
+        browser.post("/sign-in", data=hidden | {"token": client.token}).raise_for_status()
+        yield browser
+
+
+def page_seconds(browser: httpx.Client, path: str, runs: int) -> float:
+    seconds, response = median_seconds(runs, browser.get, path)
+    assert response.is_success and not response.history
+    return seconds
