@@ -1,16 +1,23 @@
 """Each attack uses only what its attacker sees. It must succeed once its guard is taken out, and only then."""
 
+import hashlib
+
 import numpy as np
 import pytest
 
+from fedsem_base.errors import FedsemError
+from fedsem_estimation.statistics.labels import Labels
 from fedsem_estimation.statistics.power_sums import to_fixed
 from fedsem_estimation.statistics.queries import Scatter
 from fedsem_estimation.statistics.rows.products import CentredProducts
 from fedsem_estimation.statistics.rows.totals import power_sums
 from fedsem_protocol.aggregation import masked_gram
+from fedsem_protocol.crypto.diffie_hellman import multiplied, to_points
 from fedsem_protocol.crypto.identity import COORDINATOR
 from fedsem_protocol.crypto.keys import Keyring
-from fedsem_protocol.wire.codec import decode
+from fedsem_protocol.node import link_people, peers
+from fedsem_protocol.node.session import NodeSession
+from fedsem_protocol.wire.codec import decode, encode
 from fedsem_protocol.wire.messages import Share, Upload
 from tests.protocol.harness import Network, dataset, needs_of
 
@@ -122,3 +129,41 @@ def test_rounding_is_unbiased_only_with_dither(monkeypatch, dithered):
     answer = ask(linked(x, x * (np.arange(len(x)) % 4 < 2)))
     step = np.sqrt(len(x) / 2.0**61)
     assert (np.abs(answer.sums).max() < 5 * step * np.sqrt(len(x))) == dithered
+
+
+@pytest.mark.parametrize("is_blinded", [False, True])
+def test_a_peer_cannot_find_the_row_in_which_a_label_differs(monkeypatch, is_blinded):
+    labels, heard, kept, hear = ["u", "v"] * 15, [], {}, NodeSession.hear
+    theirs = ["v", *labels[1:]]
+
+    def recording_hear(session, peer, purpose, kind):
+        content = hear(session, peer, purpose, kind)
+        heard.extend(content if session.name == "a" and purpose.startswith("labels") else [])
+        return content
+
+    def recording_comparison(session, purpose, own):
+        kept[session.name] = own
+        return peers.first_difference(session, purpose, own)
+
+    def recording_product(scalar, point):
+        kept[point] = scalar
+        return multiplied(scalar, point) if is_blinded else point
+
+    monkeypatch.setattr(NodeSession, "hear", recording_hear)
+    monkeypatch.setattr(link_people, "first_difference", recording_comparison)
+    monkeypatch.setattr(peers, "multiplied", recording_product)
+    sites = {"a": ({"x": X[:30]}, labels), "b": ({"y": Y[:30]}, theirs)}
+    network = Network({node: dataset(values, {"g": own}, keys=range(30)) for node, (values, own) in sites.items()})
+    with pytest.raises(FedsemError, match="g") as raised, network.statistics(needs_of("xy", group="g")):
+        pass
+    assert raised.value.code == "labels-disagree"
+
+    def point(guess):
+        return to_points(hashlib.sha256(encode(("g", [guess]))).digest()[:16])
+
+    (own,) = kept["a"]["b"]["g"]
+    found = []
+    for row in range(30):
+        guess = point(Labels(own.codes ^ (np.arange(30) == row).astype(own.codes.dtype), own.names))
+        found += [row] * bool({guess, multiplied(kept[point(own)], guess)} & set(heard))
+    assert len(found) == (0 if is_blinded else 1)

@@ -1,10 +1,11 @@
 """A node's people after linkage, with the labels, missingness and filter that their other holders add."""
 
-import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
+from msgspec import structs
 
 from fedsem_base.errors import DataError, RefusedError
 from fedsem_estimation.arrays import Bools, Ints
@@ -14,11 +15,10 @@ from fedsem_estimation.statistics.needs import SITE
 from fedsem_estimation.statistics.patterns import Bits, pack, unpack
 from fedsem_estimation.statistics.rows.people import OwnTerms, People, held_labels, observed_cells, usable_rows
 from fedsem_protocol.node.custody import Dataset
-from fedsem_protocol.node.peers import swap_notes
+from fedsem_protocol.node.peers import first_difference, swap_notes
 from fedsem_protocol.node.pseudonymizers import Pseudonymizer
 from fedsem_protocol.node.segments import Segment, find_segments
 from fedsem_protocol.node.session import NodeSession
-from fedsem_protocol.wire.codec import encode
 from fedsem_protocol.wire.messages import Note
 from fedsem_protocol.wire.roster import Holders, Roster
 
@@ -74,6 +74,7 @@ class PersonLinker:
         notes: dict[Holders, dict[str, Note]] = {}
         if needs.label_columns or needs.missing == "fiml" or needs.preparation.where:
             notes = swap_notes(session, "people", segments, lambda each, peer: self._note_for(own[each], peer))
+            self._require_same_labels(own.values())
         return [self._joined(each, people[each], notes.get(each.holders, {}) | {self._name: own[each]}) for each in own]
 
     def _offered_rows(self) -> Bools:
@@ -97,19 +98,27 @@ class PersonLinker:
         )
 
     def _note_for(self, own: Note, peer: str) -> Note:
-        """A peer gets the labels that it lacks, and only a digest of those that it has too."""
-        labels, digests = {}, {}
+        """A peer gets only the labels that it lacks."""
+        labels = {}
         for column in own.labels:
             having = self._roster.label_holders(own.holders, column)
-            if peer in having:
-                digests[column] = _digest(own.labels[column])
-            elif self._name == having[0]:
+            if peer not in having and self._name == having[0]:
                 if not self._roster.may_share(self._name, column):
                     raise RefusedError(
                         "not-shareable", f"{peer} lacks {column}, which is not marked shareable.", column
                     )
                 labels[column] = own.labels[column]
-        return Note(own.holders, own.pseudonyms, own.observed, labels, digests, own.passes)
+        return structs.replace(own, labels=labels)
+
+    def _require_same_labels(self, notes: Collection[Note]) -> None:
+        common: dict[str, dict[str, list[Labels]]] = {}
+        for note, column in product(notes, self._roster.person_labels):
+            having = self._roster.label_holders(note.holders, column)
+            for peer in (each for each in having if each != self._name and self._name in having):
+                common.setdefault(peer, {}).setdefault(column, []).append(note.labels[column])
+        if found := first_difference(self._session, "labels", common):
+            peer, column = found
+            raise DataError("labels-disagree", f"{peer} gives some linked people another {column}.", column)
 
     def _joined(
         self, segment: Segment, people: People, notes: Mapping[str, Note], is_preview: bool = False
@@ -150,13 +159,7 @@ class PersonLinker:
 
     def _label(self, holders: Holders, notes: Mapping[str, Note], column: str) -> Labels:
         having = self._roster.label_holders(holders, column)
-        if self._name not in having:
-            return notes[having[0]].labels[column]
-        labels = notes[self._name].labels[column]
-        for peer in having:
-            if peer != self._name and notes[peer].label_digests[column] != _digest(labels):
-                raise DataError("labels-disagree", f"{peer} gives some linked people another {column}.", column)
-        return labels
+        return notes[self._name if self._name in having else having[0]].labels[column]
 
     def _with_cells(
         self, people: People, holders: Holders, notes: Mapping[str, Note], is_preview: bool
@@ -177,7 +180,3 @@ class PersonLinker:
         ceded = cells[place] & (earlier | ~observed)
         twice = people.rows[(whole[place] & (earlier | later)).any(axis=1)]
         return replace(people, observed=observed, ceded=ceded if ceded.any() else None), twice
-
-
-def _digest(labels: Labels) -> bytes:
-    return hashlib.sha256(encode(labels)).digest()

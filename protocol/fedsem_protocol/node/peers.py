@@ -1,14 +1,16 @@
 """What linking nodes tell each other, encrypted. A note on a segment confirms that they have the same units."""
 
-from collections.abc import Callable, Iterable, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedsem_base.errors import FederationError
+from fedsem_protocol.crypto.diffie_hellman import DIGEST_BYTES, multiplied, to_points
 from fedsem_protocol.crypto.keys import fresh_secret
 from fedsem_protocol.node.custody import PeerFinding
 from fedsem_protocol.node.segments import Segment
 from fedsem_protocol.node.session import NodeSession
-from fedsem_protocol.wire.codec import violation
+from fedsem_protocol.wire.codec import encode, violation
 from fedsem_protocol.wire.messages import Note, Report, SegmentConfirmation
 from fedsem_protocol.wire.roster import Holders
 
@@ -35,6 +37,31 @@ def swap_notes(
         for note in theirs:
             notes[note.holders][peer] = note
     return notes
+
+
+def first_difference(
+    session: NodeSession, purpose: str, own: Mapping[str, Mapping[str, object]]
+) -> tuple[str, str] | None:
+    """Compare some named things with each of these peers' own. Return a peer and a name on which they differ, if any.
+
+    Both multiply both digests by a secret, so neither learns more than that, and neither can test a guess.
+    """
+    scalars, blinded = {peer: fresh_secret() for peer in own}, {}
+    for peer, things in own.items():
+        digests = (hashlib.sha256(encode(each)).digest()[:DIGEST_BYTES] for each in things.items())
+        blinded[peer] = [multiplied(scalars[peer], to_points(digest)) for digest in digests]
+    theirs = {
+        peer: [multiplied(scalars[peer], point) for point in points]
+        for peer, points in session.swap(f"{purpose} once", blinded, list[bytes]).items()
+    }
+    ours = session.swap(f"{purpose} twice", theirs, list[bytes])
+    for peer, things in own.items():
+        if not len(things) == len(ours[peer]) == len(theirs[peer]):
+            raise violation(f"{peer} compared other things")
+        for name, one, other in zip(things, ours[peer], theirs[peer], strict=True):
+            if one != other:
+                return peer, name
+    return None
 
 
 def swap_flags(session: NodeSession, purpose: str, flag: bool) -> bool:

@@ -123,8 +123,6 @@ class Note(Struct, frozen=True, forbid_unknown_fields=True):
     observed: Bits | None = None
     labels: dict[str, Labels] = {}
     """The label columns that the receiver lacks."""
-    label_digests: dict[str, bytes] = {}
-    """Those that both have."""
     passes: Bits | None = None
     """Which people pass the sender's clauses of the filter."""
     headcount: Ints | None = None
