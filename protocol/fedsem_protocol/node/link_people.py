@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -50,14 +51,13 @@ class PersonLinker:
     def __init__(self, session: NodeSession, dataset: Dataset) -> None:
         self._session, self._dataset, self._table = session, dataset, dataset.table
         self._roster, self._needs, self._name = session.roster, session.needs, session.name
-        self._labels = held_labels(dataset.table, session.needs)
 
     def alone(self) -> list[LinkedPeople]:
         """This node's people as if it shared none. At a node that links, they are only a preview."""
         holders, is_preview = (self._name,), self._name in self._roster.person_linkers
         if not (is_preview or self._roster.is_usable(holders, False)):
             return []
-        segment = Segment(False, holders, rows_where(usable_rows(self._table, self._needs, self._labels.values())))
+        segment = Segment(False, holders, rows_where(self._usable))
         people = assigned(People(segment.units, ()), self._roster, holders, self._name)
         if is_preview:
             people = replace(people, variables=self._roster.variables(self._name))
@@ -77,9 +77,17 @@ class PersonLinker:
             self._require_same_labels(own.values())
         return [self._joined(each, people[each], notes.get(each.holders, {}) | {self._name: own[each]}) for each in own]
 
+    @cached_property
+    def _labels(self) -> dict[str, Labels]:
+        return held_labels(self._table, self._needs)
+
+    @cached_property
+    def _usable(self) -> Bools:
+        return usable_rows(self._table, self._needs, self._labels.values())
+
     def _offered_rows(self) -> Bools:
         """Under FIML, a row with values but no label is offered too: to leave it out would pass them off as missing."""
-        usable = usable_rows(self._table, self._needs, self._labels.values())
+        usable = self._usable.copy()
         if self._needs.missing == "fiml":
             unlabelled = People(np.flatnonzero(~usable), self._roster.variables(self._name))
             usable[unlabelled.rows] = observed_cells(self._table, self._needs, unlabelled).any(axis=1)

@@ -39,14 +39,16 @@ class LinkedData:
     is_final: bool = True
 
     @classmethod
-    def alone(cls, session: NodeSession, dataset: Dataset) -> "LinkedData":
+    def alone(cls, session: NodeSession, dataset: Dataset, linker: PersonLinker) -> "LinkedData":
         """Take this node's rows as if it shared none. Nothing is sent."""
-        parts = PersonLinker(session, dataset).alone()
+        parts = linker.alone()
         levels = link_clusters(session, dataset, parts, None) if session.needs.cluster else (parts, [])
         return replace(cls._of(session, dataset, *levels), is_final=session.name not in session.roster.all_linkers)
 
     @classmethod
-    def link(cls, session: NodeSession, dataset: Dataset, alone: Callable[[], "LinkedData"]) -> "LinkedData":
+    def link(
+        cls, session: NodeSession, dataset: Dataset, linker: PersonLinker, alone: Callable[[], "LinkedData"]
+    ) -> "LinkedData":
         """Take a round for each level at which any nodes link. A node that links at neither keeps its rows `alone`."""
         roster = session.roster
         pseudonyms_of = pseudonymizer(session) if session.name in roster.all_linkers else None
@@ -55,7 +57,6 @@ class LinkedData:
         if pseudonyms_of is None:
             sit_out(session, of_clusters=True)
             return alone()
-        linker = PersonLinker(session, dataset)
         parts = linker.linked(pseudonyms_of) if session.name in roster.person_linkers else linker.alone()
         levels = link_clusters(session, dataset, parts, pseudonyms_of) if session.needs.cluster else (parts, [])
         return cls._of(session, dataset, *levels)

@@ -11,6 +11,7 @@ from fedsem_protocol.crypto.identity import COORDINATOR, Identity
 from fedsem_protocol.node import kept_rows
 from fedsem_protocol.node.custody import Custodian, Dataset, Review
 from fedsem_protocol.node.evaluator import QueryEvaluator
+from fedsem_protocol.node.link_people import PersonLinker
 from fedsem_protocol.node.linked_data import LinkedData
 from fedsem_protocol.node.peers import Seeds, swap_reports
 from fedsem_protocol.node.screening import screen
@@ -67,10 +68,11 @@ def _agree_and_link(session: NodeSession, review: Review) -> tuple[LinkedData, S
         review.agree(None, session.announce)
         session.meet()
         raise
-    alone = cache(lambda: LinkedData.alone(session, dataset))
+    linker = PersonLinker(session, dataset)
+    alone = cache(lambda: LinkedData.alone(session, dataset, linker))
     review.agree(lambda: alone().exposure, session.announce)
     session.meet()
-    return screen(session, review, LinkedData.link(session, dataset, alone))
+    return screen(session, review, LinkedData.link(session, dataset, linker, alone))
 
 
 def _resume(session: NodeSession, review: Review) -> tuple[LinkedData, Seeds, Clearance]:
