@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from fedsem_base.errors import FederationError
 from fedsem_node.audit.attempt_log import AttemptLog
 from fedsem_node.audit.log import Log
 from fedsem_node.service import attempts
@@ -11,7 +12,7 @@ from fedsem_node.service.link import HttpLink
 from fedsem_protocol.audit.chain import Event, Head, extend
 from fedsem_protocol.crypto.identity import COORDINATOR, Identity
 from fedsem_protocol.wire.envelope import sign_envelope
-from fedsem_protocol.wire.link import UPLOAD, SessionEnded
+from fedsem_protocol.wire.link import UPLOAD, UPLOAD_BYTES, SessionEnded
 from fedsem_protocol.wire.transport import Attempt, Delivery
 
 HUB, NODE = Identity(COORDINATOR), Identity("clinic")
@@ -65,6 +66,30 @@ def test_uploads_wait_while_the_coordinator_is_behind(log):
     link.send(outgoing(UPLOAD, 1))
     link.flush()
     assert [kinds for kinds, _, _ in script.requests] == [[UPLOAD], [], [], [UPLOAD]]
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_large_upload_travels_while_the_node_works_on(log, is_refused):
+    link, script, _ = open_link(log, Delivery(), Delivery())
+    answering, call = threading.Event(), script.call_with_retry
+
+    def slow_call(*arguments):
+        assert answering.wait(20)
+        if is_refused:
+            raise FederationError("bad-signature", "Refused.")
+        return call(*arguments)
+
+    script.call_with_retry = slow_call
+    link.send(sign_envelope(NODE, "job", 1, 1, COORDINATOR, UPLOAD, 0, bytes(UPLOAD_BYTES)))
+    assert not script.requests
+    answering.set()
+    if is_refused:
+        with pytest.raises(FederationError, match="Refused"):
+            link.send(outgoing("share", 1))
+        return
+    link.send(outgoing("share", 1))
+    link.flush()
+    assert [kinds for kinds, _, _ in script.requests] == [[UPLOAD], ["share"]]
 
 
 def test_nothing_leaves_a_cancelled_attempt(log):
