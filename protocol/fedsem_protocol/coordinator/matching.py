@@ -33,7 +33,7 @@ class Numbered:
     """The pseudonyms in one range of values, as units that are numbered from 0."""
 
     units: int
-    unit_of: list[Ints]
+    unit_of: Sequence[Ints]
     """For each node, the units of its pseudonyms in the range."""
 
 
@@ -66,8 +66,8 @@ def match(ranges: Sequence[Numbered], usable: Mapping[str, Bits], is_usable: Cal
     for each, starts in zip(ranges, (lengths.cumsum(axis=0) - lengths).tolist(), strict=True):
         places = [slice(start, start + len(unit)) for start, unit in zip(starts, each.unit_of, strict=True)]
         holding = np.zeros((each.units, -(-len(nodes) // 8)), np.uint8)
-        for position, (own, at, unit) in enumerate(zip(flags, places, each.unit_of, strict=True)):
-            holding[:, position // 8][unit[own[at]]] |= 128 >> position % 8
+        for position, (can_use, at, unit) in enumerate(zip(flags, places, each.unit_of, strict=True)):
+            holding[:, position // 8][unit[can_use[at]]] |= 128 >> position % 8
         kinds, segment = distinct(holding, len(nodes))
         found = [tuple(compress(nodes, kind)) for kind in kinds.tolist()]
         sizes.update(dict(zip(found, np.bincount(segment).tolist(), strict=True)))
