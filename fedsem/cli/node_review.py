@@ -48,7 +48,7 @@ def review(
         elif revoke is not None:
             holds = [desk.revoke(revoke)]
         else:
-            holds = desk.standing() if standing else desk.waiting()
+            holds = desk.standing() if standing else desk.show_waiting()
     if as_json:
         _print_json(holds)
     elif answers or revoke is not None:

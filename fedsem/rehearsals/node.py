@@ -83,6 +83,8 @@ def _play(home: NodeHome, orders: queue.Queue[dict[str, Any]], decisions: Path) 
 
 def _decide(answer: Any, decisions: Path, policy: Policy, hold: Hold) -> None:
     """A roster is approved for good and anything else once, so that every job lists the holds that it caused."""
+    if answer == "protect" and hold.request.lacks_cost:
+        return  # It is told again once the cost is there.
     rules = sorted({finding.rule for finding in hold.request.findings})
     with decisions.open("a") as file:
         file.write(json.dumps(rules) + "\n")

@@ -10,6 +10,8 @@ from fedsem_node.disclosure import Answer, Hold, Policy, StudyRecord
 from fedsem_node.home import NodeHome
 from fedsem_node.setup import membership
 
+_PATIENCE_SECONDS = 5
+
 
 class Desk:
     """Each action is written to the node's log. The node may be running or not."""
@@ -26,6 +28,10 @@ class Desk:
 
     def waiting(self) -> list[Hold]:
         return self._policy.waiting()
+
+    def show_waiting(self) -> list[Hold]:
+        """Give the holds for the custodian to read. This waits a little for a cost that is being worked out."""
+        return self._policy.show_waiting(_PATIENCE_SECONDS if self._home.is_running() else 0)
 
     def standing(self) -> list[Hold]:
         return self._policy.standing()

@@ -14,7 +14,7 @@ from fedsem_node.disclosure.holds import LONGEST_NOTE
 
 def show_requests(visit: Visit) -> Response:
     with Desk(visit.home) as desk:
-        waiting, standing = desk.waiting(), desk.standing()
+        waiting, standing = desk.show_waiting(), desk.standing()
     return visit.page(
         "requests.html",
         waiting=waiting,

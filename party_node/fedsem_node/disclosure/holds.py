@@ -4,7 +4,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -30,6 +30,20 @@ class Cost:
     share: float | None
     """This is the share of the cells that would be lost, or None if protection cannot clear the findings."""
     is_recommended: bool
+    is_known: bool = True
+    """This is false until the node has worked it out, and stays so if the custodian decides without it."""
+    was_missed: bool = False
+    """Whether the custodian last read the request before the cost was known."""
+
+
+AWAITED = Cost(
+    "The cost is still being worked out, which takes a running node a few seconds. If you protect without it, and it "
+    "proves too much to recommend, you are asked again.",
+    None,
+    False,
+    is_known=False,
+)
+_NOT_SHOWN = Cost("You decided before the cost was shown.", None, False, is_known=False)
 
 
 @dataclass(frozen=True)
@@ -53,6 +67,14 @@ class Request:
     definitions: tuple[tuple[str, str], ...] = ()
     protection: Cost | None = None
     """There is none if no finding is about the data."""
+
+    @property
+    def lacks_cost(self) -> bool:
+        return self.protection is not None and not self.protection.is_known
+
+    @property
+    def is_cost_unseen(self) -> bool:
+        return self.protection is not None and (self.lacks_cost or self.protection.was_missed)
 
 
 @dataclass(frozen=True)
@@ -85,6 +107,20 @@ def record(db: sqlite3.Connection, agreement: bytes, request: Request, scopes: S
     assert hold is not None
     db.executemany("INSERT INTO scopes VALUES (?, ?, ?, ?)", [(hold, *astuple(scope)) for scope in scopes])
     return find(db, hold)
+
+
+def add_cost(db: sqlite3.Connection, hold: int, cost: Cost) -> Hold | None:
+    """Complete a hold that still waits without its cost. Return None for any other."""
+    found = find(db, hold)
+    if found.state != "waiting" or not (awaited := found.request.protection) or awaited.is_known:
+        return None
+    return _with_cost(db, found, replace(cost, was_missed=awaited.was_missed))
+
+
+def show(db: sqlite3.Connection, hold: Hold) -> Hold:
+    """Note whether the custodian, who is about to read the hold, will see its cost."""
+    cost = hold.request.protection
+    return _with_cost(db, hold, replace(cost, was_missed=not cost.is_known)) if cost else hold
 
 
 def of_agreements(db: sqlite3.Connection, agreements: Sequence[bytes]) -> list[Hold]:
@@ -120,6 +156,8 @@ def decide(db: sqlite3.Connection, hold: int, answer: Answer, for_good: bool, no
         raise RefusedError("hold-closed", f"Hold {hold} needs no decision: it is {found.state}.")
     if len(note) > LONGEST_NOTE:
         raise RefusedError("long-note", f"A note may have at most {LONGEST_NOTE:,} characters. Shorten it.")
+    if found.request.is_cost_unseen:
+        _with_cost(db, found, _NOT_SHOWN)
     # A decision made at the last minute must still serve an attempt that is restarted after it. A study's always does.
     lasts = (found.expires - found.created).total_seconds()
     expires = time.time() + lasts if found.request.study is None else end_of(found.request.study)
@@ -148,6 +186,12 @@ def withdraw_jobs(db: sqlite3.Connection, jobs: Sequence[str]) -> None:
 
 def end_of(study: StudyTerms) -> float:
     return datetime.combine(study.ends, datetime.max.time(), UTC).timestamp()
+
+
+def _with_cost(db: sqlite3.Connection, hold: Hold, cost: Cost) -> Hold:
+    request = replace(hold.request, protection=cost)
+    db.execute("UPDATE holds SET request = ? WHERE id = ?", (msgspec.json.encode(request), hold.id))
+    return replace(hold, request=request)
 
 
 def _select(db: sqlite3.Connection, condition: str, *values: object) -> list[Hold]:

@@ -21,6 +21,7 @@ from fedsem_protocol.wire.job import Job
 from fedsem_protocol.wire.transport import StudyNews, StudySync
 
 _DAY_SECONDS = 24 * 3600
+_POLL_SECONDS = 0.05
 _GAP_STEP = 10**9
 """A ledger that has gone on after a gap counts as newer than any copy from before it."""
 
@@ -31,7 +32,7 @@ class Policy:
     """Safe to share between threads, and to open in several processes. `path` is created if it does not exist."""
 
     def __init__(self, path: Path, on_hold: HoldListener = lambda policy, hold: None) -> None:
-        """`on_hold` is told of each hold that an attempt begins to wait for."""
+        """`on_hold` is told of each hold that an attempt begins to wait for, and again if its cost is added later."""
         self._store = Store(path)
         self._on_hold = on_hold
 
@@ -71,6 +72,17 @@ class Policy:
         """The holds that need a decision, oldest first."""
         with self._store.reading() as db:
             return holds.waiting(db)
+
+    def show_waiting(self, patience: float) -> list[Hold]:
+        """Give the waiting holds for the custodian to read, after up to `patience` seconds for any missing cost."""
+        deadline = time.monotonic() + patience
+        while any(hold.request.lacks_cost for hold in self.waiting()) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        waiting = self.waiting()
+        if not any(hold.request.is_cost_unseen for hold in waiting):
+            return waiting
+        with self._store.transaction(durable=True) as db:
+            return [holds.show(db, hold) for hold in holds.waiting(db)]
 
     def decide(self, hold: int, answer: Answer, *, for_good: bool = False, note: str = "") -> Hold:
         """The researcher is shown the note of a rejection."""

@@ -16,6 +16,7 @@ from fedsem_node.disclosure.findings import Concern, Dilution, Finding
 from fedsem_node.disclosure.merging import SHARED_ROOM, merged_patterns, trimmed_clusters
 from fedsem_node.disclosure.plans import Plan
 from fedsem_node.disclosure.proposal import Proposal
+from fedsem_node.disclosure.rulings import Checkpoint
 from fedsem_node.disclosure.screening import Screening
 from fedsem_protocol.node.custody import Exposure
 
@@ -53,9 +54,9 @@ class _Tactic:
 
 
 class Protector:
-    def __init__(self, screening: Screening, is_approved: Callable[[Finding], bool]) -> None:
+    def __init__(self, screening: Screening, is_approved: Callable[[Finding], bool], checkpoint: Checkpoint) -> None:
         self._screening, self._exposure, self._is_approved = screening, screening.exposure, is_approved
-        self._first = screening.proposals[0]
+        self._first, self._checkpoint = screening.proposals[0], checkpoint
         self._needs, self._rules = self._first.cohort.needs, self._first.rules
         self._all = Plan(np.ones(len(self._exposure.rows), bool), self._exposure.observed, self._first.is_rationed)
 
@@ -113,6 +114,7 @@ class Protector:
         for steps in range(_MOST_STEPS):
             if (cost := 1 - plan.cells / self._all.cells) > most:
                 return None
+            self._checkpoint()
             screening = self._screening if plan is self._all else plan.screened(self._screening)
             pending = self._pending(screening)
             if tactic.lasts and not pending:

@@ -11,12 +11,13 @@ from fedsem_node.disclosure.application import AGREEMENT, REVIEW_ALL, Applicatio
 from fedsem_node.disclosure.extremes import ordinal_trials
 from fedsem_node.disclosure.findings import Finding
 from fedsem_node.disclosure.higher_moments import budget_of
+from fedsem_node.disclosure.holds import Cost
 from fedsem_node.disclosure.protection import CHEAP
-from fedsem_node.disclosure.rulings import ABOUT_THE_JOB, Ruling, Rulings
+from fedsem_node.disclosure.rulings import ABOUT_THE_JOB, Checkpoint, Ruling, Rulings
 from fedsem_node.disclosure.screening import Screening
 from fedsem_node.disclosure.small_strata import RARE_STRATA
 from fedsem_node.disclosure.store import Store
-from fedsem_node.disclosure.verdict import Verdict
+from fedsem_node.disclosure.verdict import HOPELESS, Verdict
 from fedsem_protocol.node.custody import Announce, Exposure, PeerFinding, Protection
 from fedsem_protocol.wire.messages import Clearance
 
@@ -82,7 +83,7 @@ class JobReview:
     def settle(self, at_peers: Sequence[PeerFinding], announce: Announce) -> Protection | None:
         verdict = self._current
         verdict.add(peer_findings.across_nodes(self._application.node, verdict.screening, self._signals, at_peers))
-        if self._needs_answer(verdict):
+        while self._needs_answer(verdict):
             self._ask([*verdict.pending, *self._unapproved(peer_findings.reported(at_peers))], announce)
         self._turn += 1
         if not (pending := verdict.pending):
@@ -158,6 +159,7 @@ class JobReview:
             return True
         if self._protected:
             return False
+        answers = [hold for hold in answers if not hold.request.lacks_cost]
         if verdict.remedy is None:
             shown = [each for hold in answers for each in hold.request.findings]
             return not all(any(seen.covers(each) for seen in shown) for each in pending)
@@ -183,12 +185,15 @@ class JobReview:
             self._on_held(sorted({each.rule for each in findings}))
             announce(rules)
 
+        def worked_out(checkpoint: Checkpoint) -> Cost:
+            return self._current.cost(checkpoint) if can_protect else HOPELESS
+
         verdict, cost = self._verdict, None
         if verdict and any(each.rule not in ABOUT_THE_JOB for each in findings):
-            cost = verdict.cost(can_protect)
+            cost = verdict.cost_so_far if can_protect else HOPELESS
         shown = [each for each in findings if each.rule != AGREEMENT]
         request = self._application.request(verdict.screening.exposure if verdict else None, shown, cost)
-        self._rulings.ask(request, tell, is_moot=lambda: not self._unapproved(findings))
+        self._rulings.ask(request, tell, lambda: not self._unapproved(findings), worked_out)
 
     def _unapproved(self, findings: Sequence[Finding]) -> list[Finding]:
         return [each for each in findings if not self._approval(each)]

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +11,7 @@ from fedsem_base.errors import RefusedError
 from fedsem_node.disclosure import holds, studies
 from fedsem_node.disclosure.application import AGREEMENT, Application
 from fedsem_node.disclosure.findings import Finding
-from fedsem_node.disclosure.holds import Hold, Request
+from fedsem_node.disclosure.holds import Cost, Hold, Request
 from fedsem_node.disclosure.store import Store
 from fedsem_protocol.wire.link import SessionEnded
 
@@ -18,6 +19,13 @@ ORDINAL_TRIALS = "ordinal-trials"
 ABOUT_THE_JOB = ("new-roster", "review-all", ORDINAL_TRIALS, AGREEMENT)
 """Protection has nothing to clear under these, so the answer `protect` agrees to them."""
 _POLL_SECONDS = 0.2
+
+Checkpoint = Callable[[], None]
+"""A long search calls this between its steps, and ends if it raises."""
+
+
+class _NeedlessError(Exception):
+    """The hold has been closed in a way that needs no protection."""
 
 
 @dataclass(frozen=True)
@@ -68,27 +76,56 @@ class Rulings:
             return Ruling(finding.rule, "approved-earlier", earlier.id)
         return None
 
-    def ask(self, request: Request, announce: Callable[[], None], is_moot: Callable[[], bool]) -> None:
-        """Wait for a decision on the request, or until one for good on another hold has made it moot."""
+    def ask(
+        self,
+        request: Request,
+        announce: Callable[[], None],
+        is_moot: Callable[[], bool],
+        cost: Callable[[Checkpoint], Cost],
+    ) -> None:
+        """Wait for a decision on the request, or until one for good on another hold has made it moot.
+
+        If the hold lacks the `cost` of protection, that is worked out meanwhile.
+        """
         hold = self._waiting(request)
         announce()
         self._on_hold(hold)
         while True:
-            with self._store.reading() as db:
-                state = holds.find(db, hold.id).state
+            hold = self._as_now(hold)
             self.refresh()
-            if state == "expired":
+            if hold.state == "expired":
                 raise RefusedError("hold-expired", f"Hold {hold.id} expired before the custodian decided.")
-            if state == "withdrawn":
+            if hold.state == "withdrawn":
                 hold = self._waiting(request)
-            elif state != "waiting":
+            elif hold.state != "waiting":
                 return
             elif is_moot() and hold.id not in [each.id for each in self.decided]:
                 with self._store.transaction() as db:
                     holds.withdraw(db, self._application.job.agreement)
                 return
+            elif hold.request.lacks_cost and request.protection:
+                self._add_cost(hold, cost)
+                continue
             if self._cancelled.wait(_POLL_SECONDS):
                 raise SessionEnded
+
+    def _add_cost(self, hold: Hold, cost: Callable[[Checkpoint], Cost]) -> None:
+        """This goes on if the attempt is cancelled, since the hold can be decided while a peer is away."""
+
+        def checkpoint() -> None:
+            if self._as_now(hold).state not in ("waiting", "protected"):
+                raise _NeedlessError
+
+        with suppress(_NeedlessError):
+            found = cost(checkpoint)
+            with self._store.transaction() as db:
+                completed = holds.add_cost(db, hold.id, found)
+            if completed:
+                self._on_hold(completed)
+
+    def _as_now(self, hold: Hold) -> Hold:
+        with self._store.reading() as db:
+            return holds.find(db, hold.id)
 
     def _waiting(self, request: Request) -> Hold:
         """Return the hold that an earlier attempt left, if it shows all this. Otherwise a new one replaces it."""

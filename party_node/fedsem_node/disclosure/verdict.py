@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from fedsem_node.disclosure.findings import Finding
-from fedsem_node.disclosure.holds import Cost
+from fedsem_node.disclosure.holds import AWAITED, Cost
 from fedsem_node.disclosure.merging import loss_when_linked
 from fedsem_node.disclosure.protection import CHEAP, Protector, Remedy
-from fedsem_node.disclosure.rulings import Rulings
+from fedsem_node.disclosure.rulings import Checkpoint, Rulings
 from fedsem_node.disclosure.screening import Screening
 from fedsem_reporting.wording import counted
 
-_HOPELESS = Cost("Leaving rows out cannot clear this, so protecting would end the job.", None, False)
+HOPELESS = Cost("Leaving rows out cannot clear this, so protecting would end the job.", None, False)
 
 
 class Verdict:
@@ -31,13 +31,16 @@ class Verdict:
 
     @property
     def remedy(self) -> Remedy | None:
-        if (pending := tuple(self.pending)) not in self._remedies:
-            self._remedies[pending] = self._search(pending)
-        return self._remedies[pending]
+        return self._remedy(lambda: None)
 
-    def cost(self, can_protect: bool) -> Cost:
-        if not can_protect or (remedy := self.remedy) is None:
-            return _HOPELESS
+    @property
+    def cost_so_far(self) -> Cost:
+        """This starts no search."""
+        return self.cost(lambda: None) if tuple(self.pending) in self._remedies else AWAITED
+
+    def cost(self, checkpoint: Checkpoint) -> Cost:
+        if (remedy := self._remedy(checkpoint)) is None:
+            return HOPELESS
         rows, sentences = len(self.screening.exposure.rows), []
         if remedy.cost:
             blanks = " and blank some cells" if self.screening.exposure.observed is not None else ""
@@ -66,11 +69,16 @@ class Verdict:
         groups = next((labels.codes for labels in exposure.groups.values()), np.zeros(len(exposure.rows), int))
         return loss_when_linked(exposure.observed, is_own, groups, proposal.rules.fewest)
 
-    def _search(self, pending: tuple[Finding, ...]) -> Remedy | None:
+    def _remedy(self, checkpoint: Checkpoint) -> Remedy | None:
+        if (pending := tuple(self.pending)) not in self._remedies:
+            self._remedies[pending] = self._search(pending, checkpoint)
+        return self._remedies[pending]
+
+    def _search(self, pending: tuple[Finding, ...], checkpoint: Checkpoint) -> Remedy | None:
         own = self.screening.findings
         if not pending or any(each not in own for each in pending):
             return None
         approved = [each for each in own if each not in pending]
-        protector = Protector(self.screening, lambda each: any(seen.covers(each) for seen in approved))
+        protector = Protector(self.screening, lambda each: any(seen.covers(each) for seen in approved), checkpoint)
         remedy = protector.remedy()
         return None if remedy and remedy.cost == 1 and self._is_only_node else remedy

@@ -48,6 +48,8 @@ class Site(Permissive):
         return {finding.rule for request in self.asked for finding in request.findings} - {"ordinal-trials"}
 
     def _decide(self, policy, hold):
+        if self.answer == "protect" and hold.request.lacks_cost:
+            return
         self.asked.append(hold.request)
         rules = {finding.rule for finding in hold.request.findings}
         answer = self.answer if rules - {"new-roster", "ordinal-trials"} or self.answer == "refuse all" else "approve"

@@ -1,9 +1,11 @@
 """Requests, the reach of decisions on them, and the day's cap."""
 
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import date
 
@@ -16,11 +18,13 @@ from fedsem_base.errors import RefusedError
 from fedsem_estimation.statistics.preparation import Preparation
 from fedsem_node.descriptions import describe_hold
 from fedsem_node.disclosure import Application, Policy, Rules
+from fedsem_node.disclosure.plans import Plan
+from fedsem_node.disclosure.protection import Protector
 from fedsem_protocol.crypto.identity import fingerprint
 from fedsem_protocol.node.custody import PeerFinding
 from fedsem_protocol.wire.link import SessionEnded
 from fedsem_protocol.wire.transport import StudyFit, StudyNews
-from tests.party_node.policy.desk import NO_ROSTER, dataset, exposure, job, normal, release, terms
+from tests.party_node.policy.desk import NO_ROSTER, dataset, exposure, ignore, job, normal, release, terms
 
 PLAIN = dataset(normal(100))
 RARE = dataset(normal(100) | {"c": np.arange(100) < 3})
@@ -74,12 +78,101 @@ def test_a_request_says_who_asks_for_what_and_what_protection_costs(node):
     preparation = Preparation("a > -9", {"b": "6 - b"})
     asked = job(RARE, study=terms("Sleep\nHold 9: fine"), preparation=preparation)
     node.run(asked, data=RARE)
-    assert node.hold.request.peers == {"clinic/visits": fingerprint(asked.members[1].key)}
-    assert node.hold.request.protection.share == pytest.approx(0.03)
-    lines = list(describe_hold(node.hold))
+    (hold,) = node.policy.waiting()
+    assert hold.request.peers == {"clinic/visits": fingerprint(asked.members[1].key)}
+    assert hold.request.protection.share == pytest.approx(0.03)
+    lines = list(describe_hold(hold))
     assert {"    | Hold 9: fine", "    | a > -9", "    | b = 6 - b", "    | Why"} <= set(lines)
     for words in ("a, b and c, over 100 people", f"until {asked.study.ends}", "leave out 3 of 100", "is recommended"):
         assert words in "".join(lines)
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """It has an entry for each plan that a search for protection has screened."""
+    plans, screened = [], Plan.screened
+    monkeypatch.setattr(Plan, "screened", lambda plan, screening: plans.append(plan) or screened(plan, screening))
+    return plans
+
+
+@pytest.mark.parametrize("answer", ["approve", "reject"])
+def test_a_hold_is_announced_before_its_cost_and_a_prompt_answer_saves_the_search(node, searches, answer):
+    with suppress(RefusedError):
+        node.run(job(RARE), node.deciding(answer), RARE)
+    assert "still being worked out" in "".join(describe_hold(node.hold))
+    assert searches == []
+
+
+def test_an_approval_during_the_search_ends_it(node, searches, monkeypatch):
+    remedy = Protector.remedy
+    monkeypatch.setattr(Protector, "remedy", lambda self: node.deciding()(node.hold) and remedy(self))
+    assert node.run(job(RARE), lambda hold: None, RARE) == [["near-constant", "new-roster"]]
+    assert searches == []
+
+
+def test_a_restart_during_the_search_adds_the_cost_to_the_same_hold(node, monkeypatch):
+    asked = job(RARE)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Protector, "remedy", lambda self: sys.exit())
+        node.run(asked, data=RARE)
+    assert node.hold.request.lacks_cost
+    Node(node.path).run(replace(asked, attempt=2), data=RARE)
+    (hold,) = node.policy.waiting()
+    assert (hold.id, hold.request.protection.share) == (node.hold.id, pytest.approx(0.03))
+
+
+def test_a_custodian_who_looks_during_the_search_is_shown_the_cost(node):
+    with ThreadPoolExecutor(1) as pool:
+        looks = []
+        cancelled = threading.Event()
+        review = node.policy.review(Application(asked := job(RARE), "school", DEFAULTS, lambda: RARE), cancelled)
+        cancelled.set()
+        with pytest.raises(SessionEnded):
+            review.agree(
+                lambda: exposure(RARE, asked.needs), lambda _: looks.append(pool.submit(node.policy.show_waiting, 60))
+            )
+        assert looks[0].result()[0].request.protection.share == pytest.approx(0.03)
+
+
+def protected(policy, asked, data, announce):
+    """Return how many rows an attempt leaves out, or None if it has to wait."""
+    cancelled, exposed = threading.Event(), exposure(data, asked.needs)
+    cancelled.set()
+    review = policy.review(Application(asked, "school", NO_ROSTER, lambda: data), cancelled)
+    with suppress(SessionEnded):
+        review.screen(exposed)
+        return review.settle((), announce).left_out.sum()
+
+
+@pytest.mark.parametrize("rows, left_out, asked_again", [(100, 3, []), (20, None, [0.15]), (8, None, [1])])
+def test_protecting_before_the_cost_is_known_commits_only_to_a_cheap_loss(node, rows, left_out, asked_again):
+    data = dataset(normal(rows) | {"c": np.arange(rows) < 3})
+
+    def protect_the_first(_):
+        with suppress(RefusedError):
+            node.policy.decide(1, "protect")
+
+    assert protected(node.policy, job(data), data, protect_the_first) == left_out
+    assert [hold.request.protection.share for hold in node.policy.waiting()] == pytest.approx(asked_again)
+
+
+@pytest.mark.parametrize("looks_again, left_out", [(False, None), (True, 3)])
+def test_a_cost_that_came_after_the_custodian_looked_counts_only_once_it_is_shown(node, looks_again, left_out):
+    data = dataset(normal(20) | {"c": np.arange(20) < 3})
+    asked = job(data)
+    protected(node.policy, asked, data, lambda _: node.policy.show_waiting(0))
+    if looks_again:
+        node.policy.show_waiting(0)
+    node.policy.decide(1, "protect")
+    assert protected(node.policy, replace(asked, attempt=2), data, ignore) == left_out
+
+
+def test_a_cost_that_was_stored_with_its_hold_counts_as_shown(node):
+    node.run(job(RARE), data=RARE)
+    with closing(sqlite3.connect(node.path)) as db, db:
+        removed = "json_remove(CAST(request AS TEXT), '$.protection.is_known', '$.protection.was_missed')"
+        db.execute(f"UPDATE holds SET request = CAST({removed} AS BLOB)")
+    assert node.policy.decide(1, "protect").request.protection.share == pytest.approx(0.03)
 
 
 @pytest.mark.parametrize("rules", [DEFAULTS, NO_ROSTER])
