@@ -27,6 +27,8 @@ class Exposed:
     against: str
     """What the release conflicts with, in words."""
     is_shared: bool
+    is_lasting: bool
+    """Whether it would remain, whichever of them were left out."""
 
 
 def differences(proposal: Proposal) -> Iterator[Concern]:
@@ -44,9 +46,8 @@ def differences(proposal: Proposal) -> Iterator[Concern]:
             f"The rows differ only a little from those of {found.against}. Adding and subtracting the results could "
             f"show the values of {people(found.count, unit)}."
         )
-        yield Concern(
-            Finding("differencing", detail, found.is_shared, f"{unit} sets", found.count), found.rows, found.dilutions
-        )
+        finding = Finding("differencing", detail, found.is_shared, f"{unit} sets", found.count)
+        yield Concern(finding, found.rows, found.dilutions, is_lasting=found.is_lasting)
 
 
 def differences_in_any_columns(proposal: Proposal) -> Iterator[Concern]:
@@ -101,7 +102,7 @@ def exposed(proposal: Proposal, comparisons: Sequence[Comparison], among: Bools 
         return None
     is_counted = np.ones(len(family.atom_sizes), bool)
     is_counted[family.atoms[numbers[proposal.marked(proposal.small)]]] = False
-    is_exposed, weights = np.zeros_like(is_counted), Counter[int]()
+    is_exposed, weights, is_lasting = np.zeros_like(is_counted), Counter[int](), False
     sound = {proposal.entries[each].set: each for each in proposal.sound}
     worst: dict[int, tuple[float, Comparison, Floats]] = {}
     approved = {entry.set for release in _approved(proposal.earlier) for entry in release.entries}
@@ -109,6 +110,7 @@ def exposed(proposal: Proposal, comparisons: Sequence[Comparison], among: Bools 
         for found in singled_out(regression, each, proposal.rules, is_counted, approved):
             compared = found.comparison.sets
             is_exposed[found.atoms] = True
+            is_lasting |= found.is_lasting
             weights.update(dict(zip(compared, np.abs(found.coefficients).sum(axis=1).tolist(), strict=True)))
             if own := [place for place, number in enumerate(compared) if number in sound]:
                 for column, place in enumerate(np.abs(found.coefficients[own]).argmax(axis=0).tolist()):
@@ -125,7 +127,7 @@ def exposed(proposal: Proposal, comparisons: Sequence[Comparison], among: Bools 
     )
     rows = proposal.cohort.all_rows[is_row[proposal.cohort.all_rows]]
     is_shared = bool(proposal.cohort.shared[rows].any() or (len(rows) < count and proposal.cohort.shared.any()))
-    return Exposed(count, rows, dilutions, _against(proposal, weights), is_shared)
+    return Exposed(count, rows, dilutions, _against(proposal, weights), is_shared, is_lasting)
 
 
 def _dilution(
@@ -174,12 +176,14 @@ def _by_order(proposal: Proposal, further: frozenset[str] = frozenset()) -> Iter
     gained = {entry.set: entry.inputs - inputs[entry.set] for entry in entries}
     add(entries)
     now = needed()
+    bits = {name: 1 << place for place, name in enumerate(sorted(wanted, reverse=True))}
+    columns = {at: sum(bits[name] for name in inputs[at] & wanted) for at in now}
     for fewest in sorted(set(now.values()) - {proposal.rules.fewest_in_difference(0)}):
         sets, accepted = (tuple(sorted(at for at in each if each[at] >= fewest)) for each in (now, before))
         held = Counter(name for at in sets for name in inputs[at]) if any(gained.get(at) for at in accepted) else {}
         widened = frozenset(at for at in accepted if any(held[name] > 1 for name in gained.get(at, ())))
         if sets != accepted or widened:
-            yield Comparison(sets, accepted, fewest, tuple(frozenset(inputs[at] & wanted) for at in sets), widened)
+            yield Comparison(sets, accepted, fewest, tuple(columns[at] for at in sets), widened)
 
 
 def _approved(releases: list[Released]) -> list[Released]:

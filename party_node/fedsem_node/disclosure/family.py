@@ -69,6 +69,27 @@ class Combination:
     size: int
 
 
+@dataclass(frozen=True, repr=False)
+class Span:
+    """All the combinations of some of a regression's sets."""
+
+    sets: tuple[int, ...]
+    whitening: Floats
+    """Its rows are an orthonormal basis of them."""
+    member: Bools
+    """This is a matrix of the sets by the regression's suspects."""
+    hats: Floats
+    """Each suspect's hat value."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.whitening)
+
+    def coefficients(self, suspects: Ints) -> Floats:
+        """Return, sets by suspects, the combination that comes nearest to singling each one out."""
+        return np.dot(self.whitening.T, self.whitening @ self.member[:, suspects])
+
+
 class Regression:
     """Hat values on any of some sets, among all units or only some. It works on atoms, and only on the small ones."""
 
@@ -84,25 +105,22 @@ class Regression:
         self.suspects = self._suspects(list(range(len(numbers))), fewest)
         self._member = membership(self._sets, family.examples[self.suspects])
 
-    def hats(self, numbers: Sequence[int]) -> Floats:
-        """Return each suspect's hat value on these sets."""
+    def span(self, numbers: Sequence[int]) -> Span:
         places = [self._places[number] for number in numbers]
-        return self._hats(places, _whitening(self._overlaps(places)), self._member[places])
+        whitening = _whitening(self._overlaps(places))
+        member = self._member[places]
+        return Span(tuple(numbers), whitening, member, self._hats(places, whitening, member))
 
-    def rank(self, numbers: Sequence[int]) -> int:
-        return len(_whitening(self._overlaps([self._places[number] for number in numbers])))
-
-    def narrow(self, numbers: Sequence[int], known: Sequence[int], fewest: int) -> Iterator[Combination]:
-        """Find combinations of these sets, but not of the `known` ones alone, that cover under `fewest` units.
+    def narrow(self, span: Span, known: Sequence[int], fewest: int) -> Iterator[Combination]:
+        """Find combinations of the span's sets, but not of the `known` ones alone, that cover under `fewest` units.
 
         Raise `UndecidedError` if there are too many small atoms, or too many ways to combine them.
         """
-        places = [self._places[number] for number in numbers]
+        places, whitening = [self._places[number] for number in span.sets], span.whitening
         if len(self._small) * len(self._sets) > _MOST_SEARCHED:
             raise UndecidedError
-        overlaps, is_known = self._overlaps(places), np.isin(numbers, known)
-        whitening = _whitening(overlaps)
-        old = _whitening(overlaps[np.ix_(is_known, is_known)]) @ overlaps[is_known] @ whitening.T
+        overlaps, is_known = self._overlaps(places), np.isin(span.sets, known)
+        old = _whitening(overlaps[is_known][:, is_known]) @ overlaps[is_known] @ whitening.T
         is_open = ~np.isin(self._small, self._dissolved_atoms(places))
         small, atoms = self._small[is_open], whitening @ self._small_member[places][:, is_open]
         sizes, whole = self._counts[small], np.eye(len(whitening))
@@ -110,12 +128,6 @@ class Regression:
         for found in narrow_combinations(basis, atoms, sizes, whole - old.T @ old, fewest):
             covered = small[np.abs(found @ atoms) > _ZERO]
             yield Combination(found @ whitening, covered, int(self._counts[covered].sum()))
-
-    def coefficients(self, numbers: Sequence[int], suspects: Ints) -> Floats:
-        """Return, sets by suspects, the combination of these sets that comes nearest to singling each one out."""
-        places = [self._places[number] for number in numbers]
-        whitening = _whitening(self._overlaps(places))
-        return np.dot(whitening.T, whitening @ self._member[:, suspects][places])
 
     def _suspects(self, places: list[int], fewest: int) -> Ints:
         small, has_dissolved = self._small, any(each.is_dissolved for each in self._sets)
@@ -146,7 +158,7 @@ class Regression:
         dissolved = tuple(place for place in places if self._sets[place].is_dissolved)
         if dissolved not in self._lessened:
             self._lessened[dissolved] = self._among_overlaps - self._over(self._dissolved_atoms(dissolved))
-        return self._lessened[dissolved][np.ix_(places, places)]
+        return self._lessened[dissolved].take(places, axis=0).take(places, axis=1)
 
     @cached_property
     def _among_overlaps(self) -> Floats:

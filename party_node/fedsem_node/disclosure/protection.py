@@ -80,7 +80,7 @@ class Protector:
     @cached_property
     def _fair_for_reuse(self) -> float:
         """Under FIML, fresh patterns would cost nearly as much, and would cut the people up for later studies."""
-        merging = [each for each in self._pending(self._screening) if each[1].merges]
+        merging = self._pending(self._screening.rare_strata)
         if self._all.observed is None or not merging:
             return CHEAP
         merged = self._merged(self._all, self._exposure, merging, _Tactic(1.1))
@@ -88,7 +88,7 @@ class Protector:
 
     def _tries(self) -> Iterator[tuple[Plan, _Tactic]]:
         first, whole = self._first, self._all
-        differs = any(concern.dilutions for _, concern in self._pending(self._screening))
+        differs = any(concern.dilutions for _, concern in self._pending(self._screening.concerns))
         if whole.observed is None:
             yield from ((start, _Tactic(1)) for start in (reuse.earlier_rows(first, whole) if differs else ()))
             yield from ((whole, _Tactic(room)) for room in ((2, 1, 1.1, 1.5, 4) if self._needs.two_level else (2, 1)))
@@ -109,21 +109,24 @@ class Protector:
         yield from ((whole, _Tactic(room)) for room in (1.5, 4))
 
     def _followed(self, plan: Plan, tactic: _Tactic, most: float) -> Remedy | None:
-        """Give up once the cost is over `most`."""
+        """Give up once the cost is over `most`, or a finding turns up that leaving rows out cannot clear."""
         step, merging = None, Pending()
         for steps in range(_MOST_STEPS):
             if (cost := 1 - plan.cells / self._all.cells) > most:
                 return None
             self._checkpoint()
             screening = self._screening if plan is self._all else plan.screened(self._screening)
-            pending = self._pending(screening)
+            rare = self._pending(screening.rare_strata)
+            pending = rare or self._pending(screening.concerns)
             if tactic.lasts and not pending:
                 pending = [(each, found) for each in screening.proposals for found in differences_in_any_columns(each)]
             if not pending:
                 return Remedy(
                     step or plan, int((~plan.kept).sum()), cost, plan.is_rationed, steps == 1 and bool(merging)
                 )
-            if merging := [(proposal, concern) for proposal, concern in pending if concern.merges]:
+            if any(concern.is_lasting for _, concern in pending):
+                return None
+            if merging := rare:
                 after = self._merged(plan, screening.exposure, merging, tactic)
                 step = step or (after if any(concern.finding.shared for _, concern in merging) else None)
             else:
@@ -133,8 +136,8 @@ class Protector:
             plan = after
         return None
 
-    def _pending(self, screening: Screening) -> Pending:
-        return [each for each in screening.concerns if not self._is_approved(each[1].finding)]
+    def _pending(self, concerns: Pending) -> Pending:
+        return [each for each in concerns if not self._is_approved(each[1].finding)]
 
     def _merged(self, plan: Plan, exposure: Exposure, pending: Pending, tactic: _Tactic) -> Plan:
         places, kept = np.flatnonzero(plan.kept), plan.kept.copy()

@@ -49,6 +49,7 @@ RULES = (
     resampling.rare_in_draws,
     resampling.draws_known_to_peers,
 )
+RULES_THAT_MERGE = (small_strata, resampling.few_to_resample)
 RULES_ON_SPARSE_COLUMNS = (rare_in_differences, coincidences, nearly_marked, sampling_weights.rare_by_weight)
 
 
@@ -101,6 +102,12 @@ class Screening:
             found += [(proposal, concern) for rule in RULES for concern in rule(proposal)]
             found += [(proposal, concern) for rule in RULES_ON_SPARSE_COLUMNS for concern in rule(proposal, sparse)]
         return found
+
+    @cached_property
+    def rare_strata(self) -> list[tuple[Proposal, Concern]]:
+        """These are the concerns that merging clears. They are far quicker to find than all."""
+        found = ((each, concern) for each in self.proposals for rule in RULES_THAT_MERGE for concern in rule(each))
+        return [(proposal, concern) for proposal, concern in found if concern.merges]
 
     @property
     def findings(self) -> list[Finding]:

@@ -20,6 +20,7 @@ from fedsem_node.descriptions import describe_hold
 from fedsem_node.disclosure import Application, Policy, Rules
 from fedsem_node.disclosure.plans import Plan
 from fedsem_node.disclosure.protection import Protector
+from fedsem_node.disclosure.verdict import HOPELESS
 from fedsem_protocol.crypto.identity import fingerprint
 from fedsem_protocol.node.custody import PeerFinding
 from fedsem_protocol.wire.link import SessionEnded
@@ -108,6 +109,16 @@ def test_an_approval_during_the_search_ends_it(node, searches, monkeypatch):
     monkeypatch.setattr(Protector, "remedy", lambda self: node.deciding()(node.hold) and remedy(self))
     assert node.run(job(RARE), lambda hold: None, RARE) == [["near-constant", "new-roster"]]
     assert searches == []
+
+
+def test_the_search_gives_up_on_people_whom_earlier_sets_alone_expose(node, searches, monkeypatch):
+    """Without the exact search, the approved group of 12 is a finding beside any new set."""
+    data, row = dataset(normal(2000, "abcdefgh")), np.arange(2000)
+    node.run(job(data, group="@site"), node.deciding(), data, NO_ROSTER, group=row < 12)
+    monkeypatch.setattr("fedsem_node.disclosure.family._MOST_SEARCHED", 0)
+    assert node.run(job(data), data=data, rules=NO_ROSTER, rows=row[100:]) == [["differencing"]]
+    assert node.policy.waiting()[0].request.protection == HOPELESS
+    assert len(searches) < 5
 
 
 def test_a_restart_during_the_search_adds_the_cost_to_the_same_hold(node, monkeypatch):

@@ -105,7 +105,7 @@ def test_the_search_finds_every_narrow_combination_that_brute_force_does():
         flags = np.pad(flags, [(0, 0), (0, max(14 - people, 0))])
         family = Family((), np.zeros((0, 0), int), np.zeros(flags.shape[1], int)).extended([[each] for each in sets])
         regression = Regression(family, range(len(sets)), fewest + int(rng.integers(3)))
-        found = list(regression.narrow(range(len(flags)), range(known), fewest))
+        found = list(regression.narrow(regression.span(range(len(flags))), range(known), fewest))
         made = np.array([*flags[:known], *(each.coefficients @ flags for each in found)]).reshape(-1, flags.shape[1])
         before, after, least = (
             np.linalg.matrix_rank(np.r_[np.zeros((1, flags.shape[1])), each], 1e-6)
@@ -172,5 +172,5 @@ def test_the_shortcuts_miss_no_high_hat_value(seed, monkeypatch):
     expected = (design * np.linalg.pinv(design, 1e-10).T).sum(axis=1)
     numbers, found = range(len(family.sets)), np.zeros(len(family.atom_sizes))
     regression = Regression(family, numbers, 10, among)
-    found[regression.suspects] = regression.hats(numbers)
+    found[regression.suspects] = regression.span(numbers).hats
     assert found[family.atoms[units]] == pytest.approx(np.where(expected > 0.1 + 1e-8, expected, 0))
