@@ -10,7 +10,7 @@ from msgspec import structs
 from fedsem_base.errors import DataError
 from fedsem_estimation.arrays import Bools, Floats
 from fedsem_estimation.estimators import Discrepancy, Estimator
-from fedsem_estimation.fitting.optimizer import MAX_ASKED_TRIALS, maximize
+from fedsem_estimation.fitting.optimizer import LEEWAY, MAX_ASKED_TRIALS, maximize
 from fedsem_estimation.fitting.sample import GroupData
 from fedsem_estimation.fitting.saturated import DefiniteProblem, SaturatedProblem, pack
 from fedsem_estimation.linear import equilibrate, is_positive_definite
@@ -22,6 +22,9 @@ from fedsem_estimation.statistics.higher_moments import ScoreProducts
 from fedsem_estimation.statistics.precision import Moments
 from fedsem_estimation.statistics.queries import MomentDerivatives
 from fedsem_estimation.statistics.tasks import Task, run, together
+
+_MOMENT_PRECISION = 7e-7
+"""A variance's standard error is √(2/n) of it, so this leaves it within 10⁻⁶ of its size."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,12 @@ class FitContext:
         subset = self.groups[group].subset
         return not self.table.two_level and bool((subset.pairs.diagonal() < subset.rows)[self.is_fixed_x(group)].any())
 
+    @property
+    def needs_saturated_x(self) -> bool:
+        """Whether the moments of some fixed x have no closed form, so that the models wait for the saturated fit."""
+        fixed_x = {name for block in self.table.blocks for name in block.fixed_x}
+        return bool(self.table.both_levels & fixed_x) or any(map(self.lacks_x, range(len(self.groups))))
+
     @cached_property
     def unseen(self) -> list[Bools]:
         """For each group, the pairs of variables that no row has together."""
@@ -147,7 +156,10 @@ class FitContext:
         free = np.concatenate([np.ones(len(initial.mean), bool), *(mask.ravel() for mask in masks)])
         informed = free.copy()
         informed[-self.unseen[index].size :] &= ~self.unseen[index].ravel()
-        problem = SaturatedProblem(data.objective, data.subset.rows, len(initial.mean), informed, free)
+        # Moments that no estimate rests on are wanted to a share of their size, not of their standard errors.
+        fewest = data.subset.pairs[~self.unseen[index]].min()
+        leeway = LEEWAY if self.needs_saturated_x else max(LEEWAY, _MOMENT_PRECISION * np.sqrt(fewest))
+        problem = SaturatedProblem(data.objective, data.subset.rows, len(initial.mean), informed, free, leeway)
         start = yield from problem.evaluate(pack(initial))
         if start is None:
             raise DataError("collinear-variables", "Some variables are almost linear functions of others. Drop one.")

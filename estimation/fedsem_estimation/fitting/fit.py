@@ -10,7 +10,7 @@ from fedsem_base.errors import DataError
 from fedsem_estimation.arrays import Floats
 from fedsem_estimation.fitting.context import FitContext
 from fedsem_estimation.fitting.optimizer import MAX_ASKED_TRIALS, MAX_TRIALS, Solution, maximize
-from fedsem_estimation.fitting.problem import ModelIterate, ModelProblem
+from fedsem_estimation.fitting.problem import ModelIterate, ModelProblem, problem_of
 from fedsem_estimation.fitting.rivals import rival_starts
 from fedsem_estimation.fitting.rotating import rotated_start
 from fedsem_estimation.fitting.starts import regularized, start_values
@@ -116,7 +116,7 @@ def _best(
     """Return the first fit that converges and is no worse than those before it, or else the best."""
     fits: list[Fit] = []
     for start in starts:
-        if fit := (yield from _optimize_from(ModelProblem(structure, objectives, units), start, most_trials)):
+        if fit := (yield from _optimize_from(problem_of(structure, objectives, units), start, most_trials)):
             if fit.converged and all(fit.iterate.value > other.iterate.value - 1e-6 for other in fits):
                 return fit
             fits.append(fit)

@@ -17,11 +17,15 @@ MAX_TRIALS = 240
 """One optimization may evaluate the objective at this many feasible positions."""
 MAX_ASKED_TRIALS = 80
 """The limit is lower for incomplete or clustered data, where each evaluation costs a round."""
+LEEWAY = 2e-6
+"""A last step may go unchecked if, at the rate of the two before it, it leaves under this many standard errors."""
 
 _TOLERANCE = 2e-7
 """The tolerance applies to √(gᵀI⁻¹g), which bounds the next step of every parameter in standard errors."""
 _TOLERANCE_WHEN_STALLED = 1e-4
 """This tolerance applies where rounding stops all progress, as with nearly collinear variables."""
+_FAST = 0.1
+"""The error after a step is foretold only where each of the last two steps left at most this share of it."""
 _MEMORY = 16
 _SLOW = 20
 """Scoring counts as slow after this many iterations."""
@@ -39,6 +43,8 @@ class Direction(NamedTuple):
     step: Floats
     force: Floats
     """The information times the step: the gradient, less what constraints hold back."""
+    starts_afresh: bool = False
+    """Whether earlier steps came from so different an information that mixing them in would mislead."""
 
     @property
     def size(self) -> float:
@@ -59,6 +65,10 @@ class OptimizationProblem(Protocol[IterateT]):
     def direction(self, iterate: IterateT, is_slow: bool) -> Direction:
         """`is_slow` asks for Newton's step in place of the scoring step, if that needs no query."""
         ...
+
+    def conclude(self, iterate: IterateT, step: Floats, error: float) -> IterateT | None:
+        """Take a last step without a query, if that saves one and the √(gᵀI⁻¹g) that it would leave is tolerable."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,7 @@ class _Trials(Generic[IterateT]):
 def maximize(problem: OptimizationProblem[IterateT], here: IterateT, most_trials: int) -> Task[Solution[IterateT]]:
     trials = _Trials(problem, most_trials)
     history: deque[tuple[Floats, Direction]] = deque(maxlen=_MEMORY)
+    sizes: list[float] = []
     least, since_least = np.inf, 0
     for iteration in count():
         direction = problem.direction(here, iteration >= _SLOW)
@@ -96,12 +107,17 @@ def maximize(problem: OptimizationProblem[IterateT], here: IterateT, most_trials
         is_close = size < _TOLERANCE_WHEN_STALLED
         if size < max(_TOLERANCE, here.noise) or (is_close and since_least > 5):
             return Solution(here, "converged", iteration)
-        if size**2 > 0.05 * problem.units:  # The objective is not yet nearly quadratic.
+        is_far = size**2 > 0.05 * problem.units  # The objective is not yet nearly quadratic.
+        if is_far or direction.starts_afresh:
             history.clear()
         history.append((here.position, direction))
+        sizes.append(size)
         better = None
         if len(history) > 1:
-            better = yield from _attempt(trials, here, _accelerated(history))
+            step = _accelerated(history)
+            if last := problem.conclude(here, step, _foretold(sizes)):
+                return Solution(last, "converged", iteration + 1)
+            better = yield from _attempt(trials, here, step)
         if better is None:
             history = deque([history[-1]], maxlen=_MEMORY)
             better = yield from _search(trials, here, direction.step)
@@ -113,13 +129,20 @@ def maximize(problem: OptimizationProblem[IterateT], here: IterateT, most_trials
 
 def _accelerated(history: deque[tuple[Floats, Direction]]) -> Floats:
     """The step from the mixture of recent positions whose scoring step would be shortest."""
-    recent = np.array([(position, *direction) for position, direction in history])
+    recent = np.array([(position, each.step, each.force) for position, each in history])
     changes, step = recent[:-1] - recent[-1], recent[-1, 1]
     positions, steps, forces = changes[:, 0], changes[:, 1], changes[:, 2]
     lengths = np.sqrt(np.abs(np.vecdot(steps, forces))) + 1e-300
     overlap = steps @ forces.T / lengths / lengths[:, None]
     mixture = np.linalg.lstsq((overlap + overlap.T) / 2, -(forces @ step) / lengths, rcond=1e-10)[0] / lengths
     return step + mixture @ (positions + steps)
+
+
+def _foretold(sizes: list[float]) -> float:
+    """The next size, at the mean rate of the last two steps. One step alone may have been lucky."""
+    if len(sizes) < 3 or max(sizes[-2] / sizes[-3], sizes[-1] / sizes[-2]) > _FAST:
+        return math.inf
+    return sizes[-1] * math.sqrt(sizes[-1] / sizes[-3])
 
 
 def _search(trials: _Trials[IterateT], here: IterateT, step: Floats) -> Task[IterateT | None]:

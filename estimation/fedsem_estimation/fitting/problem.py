@@ -1,20 +1,23 @@
 """A model and its groups' objectives make a problem for the optimizer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from fedsem_estimation.arrays import Floats
-from fedsem_estimation.fitting.optimizer import Direction, Iterate
+from fedsem_estimation.fitting.optimizer import LEEWAY, Direction, Iterate, OptimizationProblem
 from fedsem_estimation.linear import equilibrate, is_positive_definite
 from fedsem_estimation.model.formulas import Constraints
 from fedsem_estimation.model.projection import Projector
 from fedsem_estimation.model.ram import Ram
 from fedsem_estimation.model.structure import Jacobian, Structure, gather
 from fedsem_estimation.objectives.objective import Objective, ObjectiveValue
-from fedsem_estimation.statistics.tasks import Task, together, unasked
+from fedsem_estimation.objectives.single_level import SingleLevelLikelihood, SingleLevelValue
+from fedsem_estimation.statistics.precision import Moments
+from fedsem_estimation.statistics.tasks import Task, done, run, together, unasked
 
 
 class ModelIterate(Iterate, frozen=True):
@@ -42,12 +45,13 @@ class ModelIterate(Iterate, frozen=True):
         matrices = yield from together(
             evaluation.observed_information(jacobian.directions) for evaluation, jacobian in pairs
         )
-        return self.gather(matrices) - self.structure.second_order_term(
-            self.rams, [evaluation.gradient for evaluation in self.evaluations]
-        )
+        return self.gather(matrices) - self.second_order_term()
+
+    def second_order_term(self) -> Floats:
+        return self.structure.second_order_term(self.rams, [evaluation.gradient for evaluation in self.evaluations])
 
 
-class ModelProblem:
+class ModelProblem(OptimizationProblem[ModelIterate]):
     def __init__(self, structure: Structure, objectives: Sequence[Objective], units: float) -> None:
         self.structure, self.objectives, self.units = structure, objectives, units
         self._constraints = Constraints(structure)
@@ -56,6 +60,11 @@ class ModelProblem:
         self._informed_at: Floats | None = None
 
     def evaluate(self, position: Floats) -> Task[ModelIterate | None]:
+        return self._iterate(position, lambda group, moments: self.objectives[group].at(moments))
+
+    def _iterate(
+        self, position: Floats, at: Callable[[int, Moments], Task[ObjectiveValue | None]]
+    ) -> Task[ModelIterate | None]:
         structure, free = self.structure, self._projector.restore(position)
         if free is None:
             return None
@@ -63,12 +72,8 @@ class ModelProblem:
             rams = structure.rams(structure.values(free))
         except np.linalg.LinAlgError:
             return None
-        pairs = zip(self.objectives, structure.implied_moments(rams), strict=True)
-        evaluations = [
-            evaluation
-            for evaluation in (yield from together(objective.at(moments) for objective, moments in pairs))
-            if evaluation
-        ]
+        found = yield from together(at(*each) for each in enumerate(structure.implied_moments(rams)))
+        evaluations = [evaluation for evaluation in found if evaluation]
         value = sum(evaluation.value for evaluation in evaluations)
         if len(evaluations) < len(self.objectives) or not math.isfinite(value):
             return None
@@ -82,27 +87,64 @@ class ModelProblem:
         observed = unasked(iterate.observed_information()) if is_slow else None
         if observed is not None or self._has_moved(iterate.position):
             del self._information, self._projector  # They may be large, so the new ones take their memory.
-            self._informed_at, self._information = (
-                iterate.position,
-                _curvature(iterate.expected_information(), observed),
-            )
+            self._informed_at, self._information = iterate.position, self._curvature(iterate, observed)
             self._projector = Projector.of(self._constraints, self._information, iterate.position, self.units)
         step = self._projector.project_step(iterate.position, self._projector.covariance @ iterate.gradient)
         return Direction(step, self._information @ step if len(self._constraints) else iterate.gradient)
+
+    @property
+    def _reach(self) -> float:
+        """The information is kept within this squared distance, in standard errors."""
+        return 0.01 * self.units
 
     def _has_moved(self, position: Floats) -> bool:
         """Near the maximum the information hardly changes, and acceleration works best if it is not updated."""
         if self._informed_at is None:
             return True
         change = position - self._informed_at
-        return bool(np.abs(change).max(initial=0) > 0.03 or change @ self._information @ change > 0.01 * self.units)
+        return bool(np.abs(change).max(initial=0) > 0.03 or change @ self._information @ change > self._reach)
+
+    def _curvature(self, iterate: ModelIterate, observed: Floats | None) -> Floats:
+        """Blend the observed information with as little of the expected as makes it positive definite."""
+        expected = iterate.expected_information()
+        if observed is not None:
+            for share in (0, 0.001, 0.01, 0.1, 0.3, 0.6):
+                blend = observed + share * (expected - observed)
+                if is_positive_definite(equilibrate(blend)[0]):
+                    return blend
+        return expected
 
 
-def _curvature(expected: Floats, observed: Floats | None) -> Floats:
-    """Blend the observed information with as little of the expected as makes it positive definite."""
-    if observed is not None:
-        for share in (0, 0.001, 0.01, 0.1, 0.3, 0.6):
-            blend = observed + share * (expected - observed)
-            if is_positive_definite(equilibrate(blend)[0]):
-                return blend
-    return expected
+class IncompleteProblem(ModelProblem):
+    """Each evaluation of incomplete rows costs a round, so their steps are nearly Newton's wherever that is safe."""
+
+    _is_nearly_newton = False
+
+    def direction(self, iterate: ModelIterate, is_slow: bool) -> Direction:
+        had_misfit, has_moved = self._is_nearly_newton, self._has_moved(iterate.position)
+        direction = super().direction(iterate, is_slow)
+        return direction._replace(starts_afresh=has_moved and (had_misfit or self._is_nearly_newton))
+
+    def conclude(self, iterate: ModelIterate, step: Floats, error: float) -> ModelIterate | None:
+        if error > LEEWAY:
+            return None
+        values = cast(list[SingleLevelValue], iterate.evaluations)
+        return run(self._iterate(iterate.position + step, lambda group, to: done(values[group].extrapolated(to))))
+
+    @property
+    def _reach(self) -> float:
+        return min(super()._reach, 0.25) if self._is_nearly_newton else super()._reach
+
+    def _curvature(self, iterate: ModelIterate, observed: Floats | None) -> Floats:
+        """Add the misfit information, if that leaves between a fifth and three times the expected."""
+        values, expected = cast(list[SingleLevelValue], iterate.evaluations), iterate.expected_information()
+        misfits = [each.misfit_information(its.directions) for each, its in zip(values, iterate.jacobians, strict=True)]
+        misfit = iterate.gather(misfits) - iterate.second_order_term()
+        margins = 0.8 * expected + misfit, 2 * expected - misfit
+        self._is_nearly_newton = all(is_positive_definite(equilibrate(margin)[0]) for margin in margins)
+        return expected + misfit if self._is_nearly_newton else expected
+
+
+def problem_of(structure: Structure, objectives: Sequence[Objective], units: float) -> ModelProblem:
+    is_incomplete = any(isinstance(each, SingleLevelLikelihood) and not each.is_complete for each in objectives)
+    return (IncompleteProblem if is_incomplete else ModelProblem)(structure, objectives, units)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
-from fedsem_estimation.fitting.optimizer import Direction, Iterate
+from fedsem_estimation.fitting.optimizer import LEEWAY, Direction, Iterate, OptimizationProblem
 from fedsem_estimation.linear import clipped
-from fedsem_estimation.objectives.objective import LikelihoodValue
-from fedsem_estimation.objectives.single_level import SingleLevelLikelihood
+from fedsem_estimation.objectives.objective import LikelihoodValue, whitening_of
+from fedsem_estimation.objectives.single_level import SingleLevelLikelihood, SingleLevelValue
 from fedsem_estimation.objectives.two_level import ClusteredValue, TwoLevelLikelihood
 from fedsem_estimation.objectives.two_level_fiml import IncompleteLikelihood
 from fedsem_estimation.statistics.precision import Moments
@@ -20,7 +20,7 @@ class SaturatedIterate(Iterate, frozen=True):
 
 
 @dataclass
-class SaturatedProblem:
+class SaturatedProblem(OptimizationProblem[SaturatedIterate]):
     """The parameters are all the moments, packed into one vector."""
 
     objective: SingleLevelLikelihood | TwoLevelLikelihood | IncompleteLikelihood
@@ -30,11 +30,20 @@ class SaturatedProblem:
     """This marks the moments on which the data have information."""
     free: Bools
     """This also marks covariances of pairs never observed together, which move to keep the matrix definite."""
+    leeway: float = LEEWAY
 
     def evaluate(self, position: Floats) -> Task[SaturatedIterate | None]:
         evaluation = yield from self.objective.at(self._unpack(position))
-        if evaluation is None or not np.isfinite(evaluation.value):
+        return self._iterate(position, evaluation) if evaluation and np.isfinite(evaluation.value) else None
+
+    def conclude(self, iterate: SaturatedIterate, step: Floats, error: float) -> SaturatedIterate | None:
+        evaluation, position = iterate.evaluation, iterate.position + step
+        if error > self.leeway or not isinstance(evaluation, SingleLevelValue):
             return None
+        moments = self._unpack(position)
+        return None if whitening_of(moments) is None else self._iterate(position, evaluation.extrapolated(moments))
+
+    def _iterate(self, position: Floats, evaluation: LikelihoodValue) -> SaturatedIterate:
         noise = 3 * evaluation.noise * np.sqrt(self.informed.sum())
         return SaturatedIterate(
             position, evaluation.value, pack(evaluation.gradient) * self.informed, noise, evaluation

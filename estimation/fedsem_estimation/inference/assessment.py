@@ -59,11 +59,9 @@ class Inference:
 
     def assess(self, tables: Sequence[ParameterTable]) -> Task[tuple[Reference, list[Assessment]]]:
         context, sample, saturating = self.context, self.context.initial, self.context.saturate()
-        fixed_x = {name for block in context.table.blocks for name in block.fixed_x}
         groups, of_x = range(len(context.groups)), None
         lacks_x = any(map(context.lacks_x, groups))
-        if context.table.both_levels & fixed_x or lacks_x:
-            # The moments of such an x have no closed form, so the models wait for the saturated fit.
+        if context.needs_saturated_x:
             saturated = yield from saturating
             sample, saturating = saturated.moments, done(saturated)
         of_baseline = [pairwise_moments(context, group) for group in groups] if lacks_x else sample

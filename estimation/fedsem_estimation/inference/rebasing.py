@@ -33,8 +33,7 @@ class RebasedIterate(ModelIterate, frozen=True):
     def observed_information(self) -> Task[Floats]:
         pairs = zip(self.evaluations, self.jacobians, strict=True)
         matrices = yield from together(each.observed_information(its.directions) for each, its in pairs)
-        bend = self.structure.second_order_term(self.rams, [each.gradient for each in self.evaluations])
-        return self.gather(matrices) - self.change.T @ bend @ self.change
+        return self.gather(matrices) - self.change.T @ self.second_order_term() @ self.change
 
 
 def rebased(iterate: ModelIterate) -> ModelIterate:

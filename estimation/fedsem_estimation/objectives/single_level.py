@@ -40,6 +40,10 @@ class SingleLevelLikelihood:
     def cells(self) -> float:
         return float(self.strata.count @ self.strata.observed.sum(axis=1))
 
+    @cached_property
+    def is_complete(self) -> bool:
+        return bool(self.strata.observed.all())
+
     def at(self, moments: Moments) -> Task["SingleLevelValue | None"]:
         if (whiten := whitening_of(moments)) is None:
             return None
@@ -59,18 +63,21 @@ class SingleLevelLikelihood:
             asked = self.subset.narrow((yield [query])[0])
             sums, products, noise = sums + asked.sums, products + asked.products, asked.noise
             distance += float(np.vdot(moments.covariance, asked.products))
-        missing = _MissingTerms.of(moments, self.strata, is_complete=bool(self.strata.observed.all()))
+        weight, missing = self.precisions(moments, inverse)
         log_det = -2 * self.count * np.log(whiten.diagonal()).sum() + missing.log_det
-        weight = self.count * inverse
-        if missing.runs:
-            weight -= whiten.T @ missing.total @ whiten
         value = -(self.cells * LOG_TWO_PI + log_det + distance) / 2
-        by_covariance = (products - weight) / 2
-        if self.subset is not None:
-            # A pair that no row has together would otherwise get a gradient of pure rounding error.
-            by_covariance *= self.subset.pairs > 0
-        gradient = Moments(sums, by_covariance)
+        gradient = Moments(sums, self.informed((products - weight) / 2))
         return SingleLevelValue(moments, value, gradient, noise, self, Answer(sums, products), inverse, weight, missing)
+
+    def precisions(self, moments: Moments, inverse: Floats) -> tuple[Floats, "_MissingTerms"]:
+        """Return the sum of the rows' precision matrices, and what missing cells take from them."""
+        missing, whiten = _MissingTerms.of(moments, self.strata, self.is_complete), moments.whitening[0]
+        weight = self.count * inverse
+        return weight if self.is_complete else weight - whiten.T @ missing.total @ whiten, missing
+
+    def informed(self, by_covariance: Floats) -> Floats:
+        """A pair that no row has together would otherwise get a gradient of pure rounding error."""
+        return by_covariance if self.subset is None else by_covariance * (self.subset.pairs > 0)
 
 
 class _MissingTerms(Struct, frozen=True):
@@ -139,14 +146,36 @@ class SingleLevelValue(LikelihoodValue):
         return information
 
     def observed_information(self, directions: MomentDerivatives) -> Task[Floats]:
-        left, right, mean, sums = directions.left, directions.right, directions.mean, self.contribution.sums
-        moved = left * (right @ sums)[:, None] + right * (left @ sums)[:, None] + mean * self.objective.count / 2
-        with_mean = moved @ self.inverse @ mean.T
-        curvature = 2 * traces(directions, self.inverse, self.contribution.products) + with_mean + with_mean.T
-        if (subset := self.objective.subset) and self.missing.runs and len(left):
+        curvature = self._from_values(directions, self.inverse, self.contribution.products)
+        curvature += self.objective.count * directions.mean @ self.inverse @ directions.mean.T
+        if (subset := self.objective.subset) and self.missing.runs and len(curvature):
             moments, wide = subset.point(self.moments), subset.directions(directions)
             curvature -= (yield [LostCurvature(group=subset.index, point=moments, directions=wide)])[0].products
         return curvature - self._expected_in_covariance(directions)
+
+    def misfit_information(self, directions: MomentDerivatives) -> Floats:
+        """Guess what the observed information has over the expected, as if all rows had their mean precision matrix."""
+        return self._from_values(directions, self.weight / self.objective.count, 2 * self.gradient.covariance)
+
+    def _from_values(self, directions: MomentDerivatives, precision: Floats, products: Floats) -> Floats:
+        """The second derivatives that depend on the values, for rows that all have this precision matrix."""
+        left, right, sums = directions.left, directions.right, self.contribution.sums
+        with_mean = (left * (right @ sums)[:, None] + right * (left @ sums)[:, None]) @ precision @ directions.mean.T
+        return 2 * traces(directions, precision, products) + with_mean + with_mean.T
+
+    def extrapolated(self, moments: Moments) -> "SingleLevelValue":
+        """Foretell the value at moments very close by, from the expected and the misfit information."""
+        objective, old, typical = self.objective, self.gradient, self.weight / self.objective.count
+        change = Moments(moments.mean - self.moments.mean, moments.covariance - self.moments.covariance)
+        expected, relative = self.information_times(change), typical @ change.covariance
+        misfit = relative @ old.covariance + np.outer(typical @ change.mean, old.mean) / 2
+        sums = old.mean - expected.mean - relative @ old.mean
+        new = Moments(sums, objective.informed(old.covariance - expected.covariance - misfit - misfit.T))
+        gain = (old.mean + sums) @ change.mean + np.vdot(old.covariance + new.covariance, change.covariance)
+        inverse = moments.whitening[0].T @ moments.whitening[0]
+        weight, missing = objective.precisions(moments, inverse)
+        value, contribution = self.value + float(gain) / 2, Answer(sums, weight + 2 * new.covariance)
+        return SingleLevelValue(moments, value, new, self.noise, objective, contribution, inverse, weight, missing)
 
     def information_times(self, change: Moments) -> Moments:
         whiten = self.moments.whitening[0]
