@@ -8,6 +8,7 @@ Blocks are stored with a row for each column of Z, so that products run along me
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations, zip_longest
 
 import numpy as np
@@ -99,6 +100,8 @@ def _are_apart(supports: Supports) -> bool:
 
 
 def _added(width: int, supports: Sequence[Ints], blocks: Sequence[Words]) -> Words:
+    if all(np.array_equal(support, np.arange(width)) for support in supports):
+        return reduce(np.add, blocks)
     total = np.zeros((width, blocks[0].shape[1]), np.uint64)
     for support, block in zip(supports, blocks, strict=True):
         for column, values in zip(support.tolist(), block, strict=True):

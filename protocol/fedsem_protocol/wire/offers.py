@@ -79,9 +79,9 @@ def choose_members(needs: DataNeeds, mode: Mode, candidates: Sequence[Candidate]
 
 def declared_levels(needs: DataNeeds, candidates: Sequence[Candidate]) -> dict[str, tuple[str, ...]]:
     """Return each column's levels. A site may lack some, but the longest list must have every other's."""
-    found = {}
+    found, columns = {}, {each.path: _columns(each.entry) for each in candidates}
     for name in needs.inputs:
-        lists = {each.path: column.levels for each in candidates if (column := _columns(each.entry).get(name))}
+        lists = {path: own[name].levels for path, own in columns.items() if name in own}
         longest = max(lists, key=lambda path: len(lists[path]), default="")
         for path, levels in lists.items():
             if not set(levels) <= set(lists[longest]):
