@@ -1,10 +1,10 @@
 """A release as the rules see it: units, cut into strata. A two-level study may have one of clusters too."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -14,16 +14,24 @@ from fedsem_estimation.statistics.chunks import is_ascending, rows_where
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.statistics.preparation import additive_terms
 from fedsem_estimation.statistics.rows.table import DataTable
-from fedsem_node.disclosure.columns import ScreenedColumn
+from fedsem_node.disclosure.columns import ScreenedColumn, with_parts
 from fedsem_node.disclosure.register import Population
 from fedsem_node.disclosure.unit_sets import narrowed
 from fedsem_protocol.crypto.pseudonyms import as_bytes, hash_keys
 from fedsem_protocol.node.custody import Dataset, Exposure, Keys
 
 
+@dataclass(frozen=True, repr=False)
+class Variable:
+    inputs: set[str]
+    """The offered columns under it, at all holders."""
+    column: ScreenedColumn | None
+    """There is none if only peers have it."""
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Stratum:
-    """Units whose sums could be worked out separately."""
+    """Units whose sums could be worked out separately. Most are often so small that only their size is looked at."""
 
     rows: Ints
     """They are ascending."""
@@ -31,10 +39,29 @@ class Stratum:
     group: int
     width: int
     """How many variables its units have at all their holders together."""
-    inputs: frozenset[str]
-    """The offered columns under those variables."""
-    columns: tuple[ScreenedColumn, ...]
-    """Those of the variables that this node has."""
+    variables: Sequence[Variable]
+    """These are all the cohort's."""
+    has: Bools
+    """Which of them its units have."""
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        """The offered columns under its variables."""
+        return frozenset().union(*(each.inputs for each in compress(self.variables, self.has.tolist())))
+
+    @cached_property
+    def columns(self) -> tuple[ScreenedColumn, ...]:
+        """Those of its variables that this node has."""
+        return tuple(each.column for each in compress(self.variables, self.has.tolist()) if each.column)
+
+    @cached_property
+    def with_parts(self) -> list[ScreenedColumn]:
+        return with_parts(self.columns)
+
+    def over(self, rows: Ints, columns: Container[ScreenedColumn]) -> "Stratum":
+        """Give it other rows, of which this node has only these columns."""
+        variables = [each if each.column in columns else replace(each, column=None) for each in self.variables]
+        return replace(self, rows=rows, variables=variables)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -123,34 +150,44 @@ class Cohort:
     def inputs(self, variables: Sequence[str]) -> frozenset[str]:
         return frozenset().union(*map(self._inputs.__getitem__, variables))
 
+    def joined(self, rows: Ints) -> Stratum:
+        """Take rows of any strata together, as if they had all the variables."""
+        return Stratum(rows, "", -1, len(self.variables), self._variables, np.ones(len(self.variables), bool))
+
     @cached_property
     def _inputs(self) -> dict[str, set[str]]:
         return {name: expression.names for name, expression in self.needs.expressions.items()}
 
+    @cached_property
+    def _variables(self) -> list[Variable]:
+        return [Variable(self._inputs[name], self.columns.get(name)) for name in self.variables]
+
     def _cut(self, grouping: str, groups: Ints | None) -> Iterator[Stratum]:
+        if not len(self.rows):
+            return
         exposure, (observed, kinds) = self.exposure, self._kinds
         sizes = exposure.cluster_size if self.needs.two_level else None
         keys = [each for each in (groups, kinds, sizes, exposure.twice) if each is not None]
         code: Ints = np.zeros(len(self.rows) if keys else 0, np.int64)
         for key in keys:
-            code = code * (int(key.max(initial=0)) + 1) + key
-        group, kind = (None if each is None else self.by_row(each) for each in (groups, kinds))
-        parts = [self.all_rows]
+            code = code * (int(key.max()) + 1) + key
+        rows, starts, parts = self.all_rows, [0], [self.all_rows]
         if keys:
-            code = self.by_row(narrowed(code, int(code.max(initial=0))))[self.all_rows]
+            code = self.by_row(narrowed(code, int(code.max())))[rows]
             order = np.argsort(code, kind="stable")
-            parts = np.split(self.all_rows[order], np.flatnonzero(np.diff(code[order])) + 1)
-        has, own = observed.tolist(), self.columns
-        for rows in filter(len, parts):
-            names = self.variables if kind is None else tuple(compress(self.variables, has[kind[rows[0]]]))
-            columns = tuple(filter(None, map(own.get, names)))
-            number = 0 if group is None else int(group[rows[0]])
-            yield Stratum(rows, grouping, number, len(names), self.inputs(names), columns)
+            rows, starts = rows[order], [0, *(np.flatnonzero(np.diff(code[order])) + 1).tolist()]
+            parts = [rows[start:stop] for start, stop in pairwise([*starts, len(rows)])]
+        group, kind = (
+            np.zeros(len(parts), int) if each is None else self.by_row(each)[rows[starts]] for each in (groups, kinds)
+        )
+        has = observed[kind]
+        for part, number, width, flags in zip(parts, group.tolist(), has.sum(axis=1).tolist(), has, strict=True):
+            yield Stratum(part, grouping, number, width, self._variables, flags)
 
     @cached_property
     def _kinds(self) -> tuple[Bools, Ints | None]:
-        if self.exposure.observed is None or not len(self.rows):
-            return np.zeros((0, 0), bool), None
+        if self.exposure.observed is None:
+            return np.ones((1, len(self.variables)), bool), None
         observed, kinds = patterns.distinct(self.exposure.observed, len(self.needs.variables))
         of_level = patterns.pack(observed[:, self.needs.positions(self.variables)])
         bits, merged = np.unique(of_level, axis=0, return_inverse=True)

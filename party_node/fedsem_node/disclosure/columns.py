@@ -50,8 +50,10 @@ class ScreenedColumn:
 
 
 def distinct(columns: Iterable[ScreenedColumn], without: Iterable[ScreenedColumn] = ()) -> list[ScreenedColumn]:
-    excluded = set(without)
-    return [column for column in dict.fromkeys(columns) if column not in excluded]
+    found = dict.fromkeys(columns)
+    for column in without:
+        found.pop(column, None)
+    return list(found)
 
 
 def with_parts(columns: Collection[ScreenedColumn]) -> list[ScreenedColumn]:

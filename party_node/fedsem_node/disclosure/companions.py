@@ -5,7 +5,6 @@ in a small one so many would give ordinary rows a high hat value.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_node.disclosure.cohort import Stratum
-from fedsem_node.disclosure.columns import ScreenedColumn, distinct, with_parts
+from fedsem_node.disclosure.columns import ScreenedColumn, distinct
 from fedsem_node.disclosure.proposal import Proposal
 
 _ROOMY = 3
@@ -31,7 +30,7 @@ class Companions:
         """Yield each stratum with its own and further columns, and then the earlier sets that hold small ones."""
         proposal, cramped = self._proposal, dict[Stratum, set[ScreenedColumn]]()
         for stratum in (each for each in proposal.sound if each.columns):
-            columns = distinct([*with_parts(stratum.columns), *proposal.earlier_columns])
+            columns = distinct([*stratum.with_parts, *proposal.earlier_columns])
             if len(stratum.rows) < _ROOMY * len(columns) and stratum in proposal.entries:
                 columns = distinct([*stratum.columns, *self._released_over(proposal.entries[stratum].set)])
                 cramped[stratum] = set(columns)
@@ -54,7 +53,7 @@ class Companions:
                 own = tuple(each for each in parts[0].columns if all(each in part.columns for part in parts))
                 rows = np.flatnonzero(family.sets[earlier[place]].contains(proposal.numbers))
                 if own and len(rows) >= _LEAST * len(columns := distinct([*own, *further])):
-                    yield replace(parts[0], rows=rows, columns=own), columns
+                    yield parts[0].over(rows, own), columns
 
     def _released_over(self, number: int) -> list[ScreenedColumn]:
         """Give the columns that have left over a set much like this one, or over smaller ones that half fill it."""

@@ -59,6 +59,8 @@ def differences_in_any_columns(proposal: Proposal) -> Iterator[Concern]:
 
 def changed_values(proposal: Proposal) -> Iterator[Concern]:
     """Two sums over the same units differ by just the values that were corrected in between."""
+    if not proposal.earlier:
+        return
     changes, dilutions, titles = Counter[str](), [], []
     for stratum, entry in proposal.entries.items():
         fewest = min(proposal.rules.fewest_in_difference(0), BUCKETS // 2)

@@ -40,7 +40,8 @@ class Family:
                 sets, old = (*family.sets, *new), len(family.sets)
                 overlaps = np.zeros((len(sets), len(sets)), np.int32)
                 overlaps[:old, :old] = family.overlaps
-                overlaps[old:] = overlaps_with(new, sets, len(self.atoms))
+                overlaps[old:, :old] = overlaps_with(new, family.sets, len(self.atoms))
+                overlaps[old:, old:] = np.diag([each.size for each in new])
                 overlaps[:, old:] = overlaps[old:].T
                 family = Family(sets, overlaps, refined(family.atoms, new))
         return family

@@ -2,12 +2,13 @@
 
 import zlib
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedsem_estimation.arrays import Floats, Ints
-from fedsem_estimation.statistics.chunks import INDEX_ROWS, row_numbers, slices
+from fedsem_estimation.statistics.chunks import CHUNK_ROWS, INDEX_ROWS, is_ascending, row_numbers, slices
 from fedsem_estimation.statistics.rows.table import DataTable
 from fedsem_protocol.crypto.pseudonyms import Digests, hash_keys, pseudonymize
 
@@ -43,30 +44,58 @@ def of_rows(table: DataTable, numbers: Sequence[str], labels: Sequence[str], sec
     return marks
 
 
-def sketch(
-    table: DataTable, variables: Sequence[str], rows: Ints, ranks: Ints | None, secret: bytes
-) -> NDArray[np.uint32]:
-    """For each variable, digests of its values in these rows dealt into buckets.
+def sketches(
+    table: DataTable, variables: Sequence[str], sets: Sequence[Ints], numbers: Ints, secret: bytes
+) -> list[NDArray[np.uint32]]:
+    """For each set of rows and each variable, give digests of its values, dealt into buckets in the order of `numbers`.
 
-    Between two sketches of the same people in the same order, no more buckets differ than values have changed.
-    That order is given by the rows' `ranks`, or is their own, so that a mapped table can be read from front to back.
+    Between two sketches of the same people, no more buckets differ than values have changed.
     """
-    sums = np.zeros((len(variables), min(BUCKETS, len(rows)), 2), np.uint64)
-    for place, block in table.chunks(variables, rows):
-        rank = np.arange(place.start, place.stop) if ranks is None else ranks[place]
-        weights = (2 * rank.astype(np.uint64) + np.uint64(1)) * _GOLDEN
-        cells, whole = _cells(block), len(block) - len(block) % BUCKETS
-        if ranks is not None:
-            bucket = (rank % BUCKETS).astype(np.intp)
-            for total, column in zip(sums[..., 0], cells.T, strict=True):
-                np.add.at(total, bucket, column * weights)
-            continue
-        if whole:
-            rounds = cells[:whole].reshape(whole // BUCKETS, BUCKETS, len(variables))
-            sums[..., 0] += np.einsum("rbp,rb->pb", rounds, weights[:whole].reshape(-1, BUCKETS))
-        sums[:, : len(block) - whole, 0] += cells[whole:].T * weights[whole:]
+    bounds = list(accumulate((min(BUCKETS, len(rows)) for rows in sets), initial=0))
+    sums = np.zeros((len(variables), bounds[-1], 2), np.uint64)
+    short: list[tuple[Ints, Ints, Ints]] = []
+    for rows, start in zip(sets, bounds, strict=False):
+        ranks = _ranks(numbers[rows])
+        if len(rows) < CHUNK_ROWS:
+            short.append((rows, ranks, start + ranks % BUCKETS))
+        else:
+            _deal_long(sums[:, start : start + BUCKETS, 0], table, variables, rows, ranks)
+    if short:
+        rows, ranks, buckets = map(np.concatenate, zip(*short, strict=True))
+        for place, block in table.chunks(variables, rows):
+            _deal(sums[..., 0], block, ranks[place], buckets[place])
     sums[..., 1] = np.array([zlib.crc32(name.encode()) for name in variables])[:, None]
-    return of_keys(sums.reshape(-1, 2), secret).astype("<u4").reshape(sums.shape[:2])
+    digests = of_keys(sums.reshape(-1, 2), secret).astype("<u4").reshape(sums.shape[:2])
+    return [digests[:, start:stop] for start, stop in pairwise(bounds)]
+
+
+def _deal_long(sums: Marks, table: DataTable, variables: Sequence[str], rows: Ints, ranks: Ints) -> None:
+    """A mapped table is read from front to back. If that is the order of the ranks, whole rounds are dealt at once."""
+    is_in_order = is_ascending(ranks)
+    for place, block in table.chunks(variables, rows):
+        if is_in_order and not len(block) % BUCKETS:
+            rounds = _cells(block).reshape(len(block) // BUCKETS, BUCKETS, len(variables))
+            sums += np.einsum("rbp,rb->pb", rounds, _weights(ranks[place]).reshape(-1, BUCKETS))
+        else:
+            _deal(sums, block, ranks[place], ranks[place] % BUCKETS)
+
+
+def _deal(sums: Marks, block: Floats, ranks: Ints, buckets: Ints) -> None:
+    weights, buckets = _weights(ranks), buckets.astype(np.intp)
+    for total, column in zip(sums, _cells(block).T, strict=True):
+        np.add.at(total, buckets, column * weights)
+
+
+def _weights(ranks: Ints) -> Marks:
+    return (2 * ranks.astype(np.uint64) + np.uint64(1)) * _GOLDEN
+
+
+def _ranks(numbers: Ints) -> Ints:
+    """Give each one's place among them in ascending order."""
+    ranks = row_numbers(len(numbers))
+    if not is_ascending(numbers):
+        ranks[np.argsort(numbers, kind="stable")] = ranks.copy()
+    return ranks
 
 
 def _cells(block: Floats) -> Marks:

@@ -23,7 +23,7 @@ class Entry(Struct, frozen=True, array_like=True):
     """The offered columns, at any holder, under the variables that were released over it."""
     width: int
     sketch: bytes = b""
-    """This is `fingerprints.sketch` of the release's `sketched` columns."""
+    """This comes from `fingerprints.sketches` of the release's `sketched` columns."""
 
 
 class Released(Struct, frozen=True):

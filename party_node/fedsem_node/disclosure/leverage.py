@@ -9,7 +9,6 @@ from fedsem_estimation.arrays import Floats, Ints
 from fedsem_estimation.statistics.chunks import slices
 from fedsem_estimation.statistics.rows.products import CentredProducts
 
-_FEWEST_FOR_PRODUCTS = 65
 _WELL_CONDITIONED = 1e-6
 _ROUNDING = 1e-13
 """A combination of columns that is this small beside their values is taken for rounding error in an exact relation."""
@@ -22,13 +21,14 @@ def high_leverage(read: Callable[[Ints], Floats], rows: Ints, products: CentredP
     """
 
     def design(place: slice) -> Floats:
-        block = np.column_stack([np.ones(place.stop - place.start), read(rows[place]) - products.centre])
+        block = np.ones((place.stop - place.start, 1 + len(products.centre)))
+        block[:, 1:] = read(rows[place]) - products.centre
         return np.where(np.isfinite(block), block, 0)
 
     places, limits, found = list(slices(len(rows))), np.broadcast_to(limit, len(rows)), [rows[:0]]
     # Values near the end of the floating-point range overflow the quick way, and then take the careful one.
     with np.errstate(over="ignore", invalid="ignore"):
-        whitening = _from_products(products.total) if len(rows) >= _FEWEST_FOR_PRODUCTS else None
+        whitening = _from_products(products.total)
         if whitening is None:
             whitening = _from_triangle(map(design, places), np.sqrt(len(rows)) * np.abs(products.centre))
         else:

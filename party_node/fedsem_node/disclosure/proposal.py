@@ -1,13 +1,12 @@
 """A release that is asked for, beside the earlier ones of its cohort. Every rule is a function of this."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from fedsem_estimation.arrays import Bools, Ints
-from fedsem_estimation.statistics.chunks import is_ascending, row_numbers
 from fedsem_estimation.statistics.needs import DataNeeds
 from fedsem_estimation.statistics.preparation import offered
 from fedsem_node.disclosure import fingerprints
@@ -66,7 +65,7 @@ class Proposal:
         """The sets that would be released. Under listwise deletion, all the strata together are one too."""
         cohort, sets = self.cohort, {stratum: each for part in self._sets for stratum, each in part.items()}
         if len(cohort.strata) > 1 and cohort.needs.missing == "listwise":
-            sets[self._joined(cohort.all_rows)] = self._whole
+            sets[cohort.joined(cohort.all_rows)] = self._whole
         return {each: Entry(self.family.number(units), each.inputs, each.width) for each, units in sets.items()}
 
     @cached_property
@@ -94,7 +93,7 @@ class Proposal:
     @cached_property
     def is_repeat(self) -> bool:
         """Whether the same columns have left over each of its sets, with the values that they have now."""
-        return all(
+        return bool(self.earlier) and all(
             any(
                 entry.inputs <= old.inputs
                 and (release.load > 0 or not self.cohort.needs.higher_moments)
@@ -119,7 +118,7 @@ class Proposal:
         if release.version == self.cohort.population.data.version or not entry.sketch:
             return {}
         before = np.frombuffer(entry.sketch, "<u4").reshape(len(release.sketched), -1)
-        now = dict(zip(self._sketched, self._sketch(stratum), strict=True))
+        now = dict(zip(self._sketched, self._sketches[stratum], strict=True))
         pairs = ((name, old) for name, old in zip(release.sketched, before, strict=True) if name in now)
         return {name: count for name, old in pairs if (count := int(np.count_nonzero(old != now[name])))}
 
@@ -131,7 +130,7 @@ class Proposal:
         cohort = self.cohort
         is_derived = any(_kind(cohort.needs)) or any(each.kind == "call" for each in cohort.needs.expressions.values())
         entries = tuple(
-            Entry(entry.set, entry.inputs, entry.width, self._sketch(stratum).tobytes())
+            Entry(entry.set, entry.inputs, entry.width, self._sketches[stratum].tobytes())
             for stratum, entry in self.entries.items()
         )
         derived, version = cohort.needs if is_derived else None, cohort.population.data.version
@@ -141,8 +140,7 @@ class Proposal:
 
     def marked(self, strata: Iterable[Stratum]) -> Bools:
         flags = np.zeros(len(self.cohort.table), bool)
-        for stratum in strata:
-            flags[stratum.rows] = True
+        flags[np.concatenate([self.cohort.rows[:0], *(each.rows for each in strata)])] = True
         return flags
 
     def clusters_in(self, stratum: Stratum) -> Ints:
@@ -173,15 +171,12 @@ class Proposal:
             kept = (each for each in partition if len(each.rows) >= self.rules.min_rows or not tiny)
             found.append({each: self._set_of(each) for each in kept})
             if tiny:
-                joined = self._joined(np.sort(np.concatenate(tiny)))
+                joined = self.cohort.joined(np.sort(np.concatenate(tiny)))
                 found[-1][joined] = UnitSet.of(self.numbers[joined.rows], is_dissolved=True)
         return found
 
     def _set_of(self, stratum: Stratum) -> UnitSet:
         return self._whole if stratum.rows is self.cohort.all_rows else UnitSet.of(self.numbers[stratum.rows])
-
-    def _joined(self, rows: Ints) -> Stratum:
-        return Stratum(rows, "", -1, len(self.cohort.variables), self.inputs, tuple(self.cohort.columns.values()))
 
     @cached_property
     def _by_set(self) -> dict[int, list[tuple[Released, Entry]]]:
@@ -197,18 +192,10 @@ class Proposal:
         return tuple(name for name in self.cohort.table.names if name in inputs)
 
     @cached_property
-    def _sketch(self) -> Callable[[Stratum], Ints]:
-        known: dict[Stratum, Ints] = {}
-        table, columns, numbers, secret = self.cohort.stored, self._sketched, self.numbers, self.vault.secret
-
-        def sketch(stratum: Stratum) -> Ints:
-            if stratum not in known:
-                known[stratum] = fingerprints.sketch(
-                    table, columns, stratum.rows, _ranks(numbers[stratum.rows]), secret
-                )
-            return known[stratum]
-
-        return sketch
+    def _sketches(self) -> dict[Stratum, Ints]:
+        sets = [each.rows for each in self.entries]
+        found = fingerprints.sketches(self.cohort.stored, self._sketched, sets, self.numbers, self.vault.secret)
+        return dict(zip(self.entries, found, strict=True))
 
     @cached_property
     def earlier_columns(self) -> list[ScreenedColumn]:
@@ -232,12 +219,3 @@ def _kind(needs: DataNeeds | None) -> tuple[str, bool, str]:
     weighting = "".join(repr(ScreenedColumn.of("", each).shape) for each in weights)
     given = repr(sorted(map(sorted, filter(None, needs.conditioning)))) if needs and needs.ordered else ""
     return weighting, bool(needs and needs.bootstrap), given
-
-
-def _ranks(numbers: Ints) -> Ints | None:
-    """Give each one's place among them in ascending order, or None if that is where they are."""
-    if is_ascending(numbers):
-        return None
-    ranks = row_numbers(len(numbers))
-    ranks[np.argsort(numbers, kind="stable")] = ranks.copy()
-    return ranks

@@ -24,8 +24,7 @@ def rare_values(proposal: Proposal) -> Iterator[Concern]:
     table, unit = proposal.cohort.table, proposal.cohort.population.unit
     found: dict[str, list[Ints]] = {}
     for stratum in proposal.sound:
-        columns = with_parts(stratum.columns)
-        for column, rows in near_constant(table, columns, stratum.rows, proposal.rules.min_differing):
+        for column, rows in near_constant(table, stratum.with_parts, stratum.rows, proposal.rules.min_differing):
             found.setdefault(column.name, []).append(rows)
     if found:
         rows = np.unique(np.concatenate([rows for parts in found.values() for rows in parts]))

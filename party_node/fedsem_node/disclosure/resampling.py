@@ -7,7 +7,6 @@ import numpy as np
 
 from fedsem_estimation.arrays import Ints
 from fedsem_node.disclosure.cohort import Stratum
-from fedsem_node.disclosure.columns import distinct
 from fedsem_node.disclosure.findings import Concern, listed, people
 from fedsem_node.disclosure.proposal import FEWEST_DRAWN, Proposal
 from fedsem_node.disclosure.rare_values import near_constant
@@ -33,14 +32,13 @@ def few_to_resample(proposal: Proposal) -> Iterator[Concern]:
 def rare_in_draws(proposal: Proposal) -> Iterator[Concern]:
     cohort, found = proposal.cohort, dict[str, list[Ints]]()
     for stratum in cohort.strata if cohort.needs.bootstrap else ():
-        columns = distinct([*stratum.columns, *(part for column in stratum.columns for part in column.parts)])
         limit = (
             FEWEST_DRAWN
             if cohort.exposure.cluster is None
             else max(FEWEST_DRAWN, min(len(stratum.rows) // 2, _MOST_RARE))
         )
         is_roomy = _units(proposal, stratum) > FEWEST_DRAWN
-        for column, rows in near_constant(cohort.table, columns, stratum.rows, limit) if is_roomy else ():
+        for column, rows in near_constant(cohort.table, stratum.with_parts, stratum.rows, limit) if is_roomy else ():
             if _units(proposal, replace(stratum, rows=rows)) < FEWEST_DRAWN:
                 found.setdefault(column.name, []).append(rows)
     if found:

@@ -73,12 +73,12 @@ def similar_weights(proposal: Proposal) -> Iterator[Concern]:
 
 def weights_as_filters(proposal: Proposal) -> Iterator[Concern]:
     """Weights near 0 leave rows out, so a weighted set may nearly equal another although their rows are unlike."""
-    cohort, family, dilutions = proposal.cohort, proposal.family, []
+    cohort, dilutions = proposal.cohort, []
     earlier = [each for each in proposal.earlier if cohort.needs.weights or (each.derived and each.derived.weights)]
     every_row = np.arange(len(cohort.table) if earlier else 0)
     if not earlier or (weights := weights_of(proposal, cohort.needs, every_row)) is None:
         return
-    exposed = np.zeros(len(weights), bool)
+    family, exposed = proposal.family, np.zeros(len(weights), bool)
     for release in earlier:
         other = weights_of(proposal, release.derived, every_row) if release.derived else np.ones(len(weights))
         if other is None or all(each.min() > _SLIGHT * each.mean() for each in (weights, other)):

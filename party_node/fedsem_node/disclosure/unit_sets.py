@@ -75,7 +75,7 @@ def weighted_overlaps(sets: Sequence[UnitSet], units: Ints, weights: Ints) -> Fl
 
 def overlaps_with(disjoint: Sequence[UnitSet], others: Sequence[UnitSet], known: int) -> Ints:
     """Return a matrix of the disjoint sets by the others. There are `known` units in all."""
-    if len(disjoint) <= _FEW_SETS:
+    if len(disjoint) <= _FEW_SETS or not others:
         return np.array([[each.overlap(other) for other in others] for each in disjoint], np.int64)
     label = np.zeros(known, np.int32)
     for number, each in enumerate(disjoint, 1):

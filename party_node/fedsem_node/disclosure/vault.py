@@ -3,6 +3,7 @@
 import hmac
 import secrets
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -44,7 +45,11 @@ class Vault:
 
     def seal(self, content: bytes) -> bytes:
         nonce = secrets.token_bytes(_NONCE_BYTES)
-        return nonce + AESGCM(self.digest("seal")).encrypt(nonce, content, None)
+        return nonce + self._cipher.encrypt(nonce, content, None)
 
     def unseal(self, sealed: bytes) -> bytes:
-        return AESGCM(self.digest("seal")).decrypt(sealed[:_NONCE_BYTES], memoryview(sealed)[_NONCE_BYTES:], None)
+        return self._cipher.decrypt(sealed[:_NONCE_BYTES], memoryview(sealed)[_NONCE_BYTES:], None)
+
+    @cached_property
+    def _cipher(self) -> AESGCM:
+        return AESGCM(self.digest("seal"))

@@ -1,5 +1,6 @@
 """The rules that compare a release with earlier ones, and what the ledger keeps for them."""
 
+import hashlib
 import sqlite3
 import tempfile
 import threading
@@ -14,8 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedsem_base.errors import ConfigError
+from fedsem_estimation.statistics.rows.table import DataTable
 from fedsem_node.disclosure import Policy, Rules
-from fedsem_node.disclosure.fingerprints import of_keys
+from fedsem_node.disclosure.fingerprints import of_keys, sketches
 from fedsem_node.disclosure.unit_sets import UnitSet
 from fedsem_node.disclosure.vault import Vault
 from tests.party_node.policy.desk import Desk, dataset, exposure, ignore, job, normal, take
@@ -329,3 +331,11 @@ def test_a_damaged_ledger_is_refused_not_replaced(tmp_path):
     (path := tmp_path / "ledger.db").write_bytes(b"not a database" * 100)
     with pytest.raises(ConfigError, match="restore it from a backup"):
         Policy(path)
+
+
+@pytest.mark.parametrize("order, stored", [(1, "d91d29ccf3d79f7a"), (-1, "56d09b872ad55d4a")])
+def test_sketches_of_short_and_long_sets_are_those_that_ledgers_have_stored(order, stored):
+    row = np.arange(9000)
+    table = DataTable(("a", "b"), np.c_[row / 7, np.where(row % 5, row % 3, np.nan)])
+    found = sketches(table, table.names, [row[:3], row[::2], row[5:3000], row[::3]], row[::order], bytes(32))
+    assert hashlib.sha256(b"".join(each.tobytes() for each in found)).hexdigest()[:16] == stored

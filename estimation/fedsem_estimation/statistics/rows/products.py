@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fedsem_estimation.arrays import Floats
+from fedsem_estimation.arrays import Floats, Ints
 
 _HEAD_ROWS = 255
 
@@ -28,9 +28,8 @@ class CentredProducts:
         return change.T @ self.total @ change
 
     def _add(self, values: Floats) -> None:
-        for column in np.flatnonzero(self.count == 0):
-            if len(present := values[~np.isnan(values[:, column]), column][:_HEAD_ROWS]):
-                self.centre[column] = np.sort(present)[len(present) // 2]
+        if len(values) and len(unset := np.flatnonzero(self.count == 0)):
+            self.centre[unset] = _middles(values, unset)
         products, ones = np.empty((1 + len(self.centre),) * 2), np.ones(len(values))
         with np.errstate(over="ignore", invalid="ignore"):
             values = values - self.centre
@@ -43,3 +42,14 @@ class CentredProducts:
             products[0] = products[:, 0] = np.append(len(values), sums)
             products[1:, 1:] = values.T @ values
         self.by_chunk.append(products)
+
+
+def _middles(values: Floats, columns: Ints) -> Floats:
+    """Give the middle one of each column's first values that are not missing, or 0 if it has none."""
+    head = np.sort(values[:_HEAD_ROWS, columns], axis=0)
+    middles = head[len(head) // 2]
+    for place in np.flatnonzero(np.isnan(head[-1])).tolist():
+        column = values[:, columns[place]]
+        present = np.sort(column[~np.isnan(column)][:_HEAD_ROWS])
+        middles[place] = present[len(present) // 2] if len(present) else 0
+    return np.asarray(middles)
