@@ -51,6 +51,7 @@ def test_rows(seed, mode, nodes, missing, grouped):
     pooled, datasets = scatter(rng, columns, labels, nodes, absent=rng.choice([0, 0.1]))
     needs = needs_of(tuple(columns), missing, ("x2",) * (missing == "fiml"), "g" if grouped else None)
     point, directions = random_point(rng, 5), MomentDerivatives(*rng.normal(size=(3, 4, 5)))
+    directions.right[: rng.integers(5)] = 0  # These move only the means.
     queries = [
         query
         for group in range(1 + grouped)
@@ -58,6 +59,7 @@ def test_rows(seed, mode, nodes, missing, grouped):
             Scatter(group=group),
             Contribution(group=group, point=point),
             Contribution(group=group, point=point, rows="incomplete"),
+            Contribution(group=group, point=Moments(point.mean, np.diag(rng.uniform(0.5, 2, 5)))),
             LostCurvature(group=group, point=point, directions=directions),
         )
     ]

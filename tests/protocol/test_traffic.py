@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from fedsem_estimation.statistics.precision import Moments
-from fedsem_estimation.statistics.queries import Contribution, Scatter
+from fedsem_estimation.statistics.queries import Contribution, LostCurvature, MomentDerivatives, Scatter
 from fedsem_protocol.aggregation import secure_sum
 from fedsem_protocol.crypto.identity import COORDINATOR
 from fedsem_protocol.crypto.pseudonyms import hash_keys
@@ -131,3 +131,18 @@ def test_only_the_scaling_totals_are_broadcast():
     assert {kind for from_coordinator, kind in kinds if not from_coordinator} == {"sealed", "share"}
     scaling = decode(network.sent("ask")[0].body, Ask).scaling
     np.testing.assert_allclose(scaling.scale, [np.std(values) for values in COLUMNS.values()])
+
+
+@pytest.mark.parametrize("of_covariances", [0, 2])
+def test_later_holders_upload_only_the_columns_that_their_values_reach(of_covariances):
+    blanked = {**COLUMNS, "x1": np.where(np.arange(ROWS) < 100, np.nan, COLUMNS["x1"])}
+    sites = {"a": ("x1", "x2"), "b": ("x3", "x4", "x5", "x6")}
+    network = Network({node: dataset({name: blanked[name] for name in sites[node]}, keys=KEYS) for node in sites})
+    point, directions = Moments(np.zeros(6), np.eye(6)), MomentDerivatives(*np.ones((3, 5, 6)))
+    directions.right[of_covariances:] = 0
+    with network.statistics(needs_of(tuple(COLUMNS), "fiml"), "ring") as federation:
+        before = len(uploaded(network))
+        federation.ask(
+            [Contribution(point=point, rows="incomplete"), LostCurvature(point=point, directions=directions)]
+        )
+    assert len(uploaded(network)) - before == 100 * (6 + 4) + 100 * (5 + of_covariances)

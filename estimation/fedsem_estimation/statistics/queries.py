@@ -39,6 +39,11 @@ class MomentDerivatives(Struct, frozen=True, forbid_unknown_fields=True):
     within: Bools | None = None
     """Two-level studies only: whether Σₐ is a derivative of `Moments.within`, not of `Moments.covariance`."""
 
+    @property
+    def of_covariances(self) -> Ints:
+        """The rows whose Σₐ is not 0."""
+        return np.flatnonzero(self.left.any(axis=1) & self.right.any(axis=1))
+
 
 class _Gram(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     group: int = 0
@@ -67,6 +72,12 @@ class _Gram(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """This holder's share of Z, in chunks that every holder of the units cuts alike."""
         raise NotImplementedError
 
+    def shares_in(self, units: Units, columns: Ints) -> Iterator[Floats]:
+        """`shares`, in these columns of its support."""
+        support = self.support(units.held, self.width(units.width))
+        kept = np.flatnonzero(np.isin(support, columns))
+        return (share if len(kept) == len(support) else share[:, kept] for share in self.shares(units))
+
     def origins(self, units: Units) -> Ints:
         """The unit from which each row of Z comes, at one level."""
         return np.arange(units.complete if self.skips_complete else 0, len(units.constant))
@@ -78,6 +89,10 @@ class _Gram(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def support(self, held: Ints, width: int) -> Ints:
         """The columns in which the share of a holder of these variables can be nonzero."""
         return np.arange(width)
+
+    def later_support(self, held: Ints, width: int) -> Ints:
+        """The same for a holder after the first, which has no share of the constant 1. It may be fewer columns."""
+        return self.support(held, width)
 
     def finish(self, answer: Answer) -> Answer:
         """The answer in the query's own terms, from the pooled sums and products of Z."""
@@ -206,6 +221,10 @@ class Contribution(TrialQuery, frozen=True, kw_only=True, tag="Contribution"):
     def bounds(self, spread: UnivariateMoments) -> Floats:
         return np.full(len(self.point.mean), self.squares(spread))
 
+    def later_support(self, held: Ints, width: int) -> Ints:
+        is_diagonal = not self.of_clusters and np.count_nonzero(self.point.covariance) == width
+        return np.sort(held) if is_diagonal else np.arange(width)
+
     def finish(self, answer: Answer) -> Answer:
         whiten = self._to_cholesky.T @ self.point.whitening[0]
         sums = answer.sums @ whiten if self.has_sums else answer.sums
@@ -251,6 +270,9 @@ class LostCurvature(_Curvature, frozen=True, kw_only=True, tag="LostCurvature"):
         """The rough size of each column's entries."""
         left, right, mean = (np.linalg.norm(part, axis=0) for part in self._whitened_directions())
         return np.asarray(left * right + mean)
+
+    def later_support(self, held: Ints, width: int) -> Ints:
+        return self.directions.of_covariances
 
     def origins(self, units: Units) -> Ints:
         missing = np.repeat((~units.strata.observed).sum(axis=1), units.strata.count)

@@ -1,7 +1,7 @@
 """Tallies and answers as terms of a secure sum, and back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -83,6 +83,14 @@ class GramScale:
     @property
     def size(self) -> int:
         return len(self._upper[0]) + len(self.factors) * self.query.has_sums
+
+    def supports(self, sharers: Mapping[str, Ints]) -> dict[str, Ints]:
+        """From the variables of a segment's holders, the columns of Z that each multiplies out."""
+        query, width = self.query, len(self.factors)
+        return {
+            node: query.later_support(held, width) if place else query.support(held, width)
+            for place, (node, held) in enumerate(sharers.items())
+        }
 
     def words(self, doubled_products: Words, sums: Floats) -> Words:
         scaled_sums = sums * self.factors * _SUM_STEPS if self.query.has_sums else np.zeros(0)

@@ -121,6 +121,5 @@ class FederatedStatistics:
         products = np.zeros((width, width), np.uint64)
         is_assisted = self._roster.linking == "assisted"
         for sharers in self._partition.level(scale.query.of_clusters).split if is_assisted else ():
-            supports = {node: scale.query.support(held, width) for node, held in sharers.items()}
-            products += self._gram.collect(width, supports)
+            products += self._gram.collect(width, scale.supports(sharers))
         return scale.words(products, np.zeros(width))

@@ -166,9 +166,9 @@ class QueryEvaluator:
                     words += scale.whole(query.evaluate(units))
                 continue
             sharers = self._roster.sharers(part.segment.holders, query.of_clusters)
-            supports = {node: query.support(held, len(scale.factors)) for node, held in sharers.items()}
+            supports = scale.supports(sharers)
             label = ("gram", session.channel.round, number, part.segment.holders)
-            shares = () if units is None else query.shares(query.select(units))
+            shares = () if units is None else query.shares_in(query.select(units), supports[session.name])
             if self._direct:
                 count = 0 if units is None else len(units.constant)
                 words += scale.words(*self._direct.multiply(shares, count, scale.factors, supports, report))
