@@ -3,6 +3,8 @@ import pytest
 from pytest import approx
 from scipy import stats
 
+from fedsem_estimation.statistics.precision import Moments, StratumPrecision
+from fedsem_estimation.statistics.summary import Strata
 from tests.estimation.support import column, draw, fit, fit_counting, load, row, take, warnings
 
 FACTOR = "f =~ pre + q2 + q3 + q4 + post"
@@ -26,6 +28,25 @@ def test_the_baseline_takes_each_variable_alone_and_asks_nothing(model):
     alone = sum(stats.norm.logpdf(values, values.mean(), values.std()).sum() for values in seen)
     assert result["fit"]["baseline_chisq"] == approx(2 * (result["fit"]["unrestricted_logl"] - alone), rel=1e-10)
     assert max(map(len, rounds)) == 2  # These are the model's query and the saturated model's.
+
+
+@pytest.mark.parametrize("least", [1, 1e-8])
+def test_each_pattern_gets_the_inverse_of_its_own_covariances(least):
+    random = np.random.default_rng(0)
+    axes = np.linalg.qr(random.normal(size=(7, 7)))[0]
+    point = Moments(np.zeros(7), axes * np.geomspace(least, 3, 7) @ axes.T)
+    observed = np.array([random.permutation(7) < count for count in (7, 6, 6, *[4] * 15, 1)])
+    values = random.normal(size=observed.shape) @ np.linalg.cholesky(point.covariance).T * observed
+    precision = StratumPrecision(point, Strata(observed, *np.ones((2, len(observed)), int)))
+    distances = (precision.apply(values, np.arange(len(values))) ** 2).sum(axis=1)
+    log_dets = np.linalg.slogdet(point.covariance)[1] + np.hstack([0, *(gaps.log_det for gaps in precision.gaps)])
+    for has, own, distance, log_det in zip(observed, values, distances, log_dets, strict=True):
+        covariance = point.covariance[np.ix_(has, has)]
+        assert distance == approx(own[has] @ np.linalg.solve(covariance, own[has]), rel=1e-7)
+        assert log_det == approx(np.linalg.slogdet(covariance)[1], abs=1e-7)
+
+    few = StratumPrecision(point, Strata(observed[3:5], *np.ones((2, 2), int)))  # Holders have different strata.
+    assert few.gaps[0].basis == approx(precision.gaps[1].basis[:2], abs=1e-9)
 
 
 def never_together():

@@ -7,7 +7,7 @@ import numpy as np
 from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.fitting.optimizer import LEEWAY, Direction, Iterate, OptimizationProblem
 from fedsem_estimation.linear import clipped
-from fedsem_estimation.objectives.objective import LikelihoodValue, whitening_of
+from fedsem_estimation.objectives.objective import LikelihoodValue
 from fedsem_estimation.objectives.single_level import SingleLevelLikelihood, SingleLevelValue
 from fedsem_estimation.objectives.two_level import ClusteredValue, TwoLevelLikelihood
 from fedsem_estimation.objectives.two_level_fiml import IncompleteLikelihood
@@ -40,8 +40,8 @@ class SaturatedProblem(OptimizationProblem[SaturatedIterate]):
         evaluation, position = iterate.evaluation, iterate.position + step
         if error > self.leeway or not isinstance(evaluation, SingleLevelValue):
             return None
-        moments = self._unpack(position)
-        return None if whitening_of(moments) is None else self._iterate(position, evaluation.extrapolated(moments))
+        last = evaluation.extrapolated(self._unpack(position))
+        return self._iterate(position, last) if last else None
 
     def _iterate(self, position: Floats, evaluation: LikelihoodValue) -> SaturatedIterate:
         noise = 3 * evaluation.noise * np.sqrt(self.informed.sum())
@@ -57,7 +57,7 @@ class SaturatedProblem(OptimizationProblem[SaturatedIterate]):
         for _ in range(200):
             guess = pack(evaluation.precondition(self._unpack(residual))) * self.free
             product, previous = float(residual @ guess), product
-            goal = 1e-10 * product if goal is None else goal
+            goal = 1e-7 * product if goal is None else goal
             if product <= goal:
                 break
             search = guess + product / previous * search

@@ -17,6 +17,9 @@ from fedsem_estimation.statistics.subset import VariableSubset
 from fedsem_estimation.statistics.summary import Strata
 from fedsem_estimation.statistics.tasks import Task
 
+_CACHED_VALUES = 2**15
+"""Arrays of this size stay in the processor's cache."""
+
 
 @dataclass(frozen=True)
 class SingleLevelLikelihood:
@@ -100,18 +103,23 @@ class _MissingTerms(Struct, frozen=True):
             log_det += count @ gaps.log_det
         return cls(runs, total, log_det)
 
-    def traces(self, left: Floats, right: Floats) -> Floats:
-        """The sum over the rows of ½ tr(Σₐ P Σᵦ P), for whitened directions."""
-        total = np.zeros((len(left), len(left)))
-        for count, basis in self.runs:
-            one, other = np.triu_indices(basis.shape[1])
-            for place in slices(len(count), max(1, 2**18 // max(len(one) * len(left), 1))):
-                lefts, rights = basis[place] @ left.T, basis[place] @ right.T
-                entries = lefts[:, one] * rights[:, other] + lefts[:, other] * rights[:, one]
-                entries *= np.sqrt(np.outer(count[place], np.where(one == other, 0.5, 1)))[:, :, None]
-                flat = entries.reshape(entries.shape[0] * len(one), len(left))
-                total += flat.T @ flat
-        return total
+    def traces(self, directions: MomentDerivatives, whiten: Floats) -> Floats:
+        """The sum over the rows of ½ tr(Σₐ P Σᵦ P), with the directions whitened."""
+        moving = directions.of_covariances
+        left, right = whiten @ directions.left[moving].T, whiten @ directions.right[moving].T
+        total = np.zeros((len(moving),) * 2)
+        for count, basis in self.runs if len(moving) else ():
+            for place in slices(len(count), max(16, _CACHED_VALUES // (basis.shape[1] * len(moving)))):
+                rows = basis[place].swapaxes(0, 1) * count[place, None] ** 0.25
+                lefts, rights = rows @ left, rows @ right
+                for row in range(len(rows)):  # This takes a row of the upper triangle of each QΣₐQᵀ.
+                    entries = lefts[row] * rights[row:] + rights[row] * lefts[row:]
+                    entries[0] *= 0.5**0.5
+                    flat = entries.reshape(-1, len(moving))
+                    total += flat.T @ flat
+        found = np.zeros((len(directions.left),) * 2)
+        found[moving[:, None], moving] = total
+        return found
 
     def project(self, change: Floats) -> Floats:
         """Sum P · change · P over the rows."""
@@ -135,9 +143,8 @@ class SingleLevelValue(LikelihoodValue):
     def _expected_in_covariance(self, directions: MomentDerivatives) -> Floats:
         if not self.missing.runs:
             return self.objective.count * traces(directions, self.inverse)
-        whiten = self.moments.whitening[0]
         most = traces(directions, self.inverse, 2 * self.weight - self.objective.count * self.inverse)
-        return most + self.missing.traces(directions.left @ whiten.T, directions.right @ whiten.T)
+        return most + self.missing.traces(directions, self.moments.whitening[0])
 
     def expected_information(self, directions: MomentDerivatives) -> Floats:
         information = self._expected_in_covariance(directions)
@@ -163,8 +170,10 @@ class SingleLevelValue(LikelihoodValue):
         with_mean = (left * (right @ sums)[:, None] + right * (left @ sums)[:, None]) @ precision @ directions.mean.T
         return 2 * traces(directions, precision, products) + with_mean + with_mean.T
 
-    def extrapolated(self, moments: Moments) -> "SingleLevelValue":
-        """Foretell the value at moments very close by, from the expected and the misfit information."""
+    def extrapolated(self, moments: Moments) -> "SingleLevelValue | None":
+        """Foretell the value at feasible moments very close by, from the expected and the misfit information."""
+        if (whiten := whitening_of(moments)) is None:
+            return None
         objective, old, typical = self.objective, self.gradient, self.weight / self.objective.count
         change = Moments(moments.mean - self.moments.mean, moments.covariance - self.moments.covariance)
         expected, relative = self.information_times(change), typical @ change.covariance
@@ -172,7 +181,7 @@ class SingleLevelValue(LikelihoodValue):
         sums = old.mean - expected.mean - relative @ old.mean
         new = Moments(sums, objective.informed(old.covariance - expected.covariance - misfit - misfit.T))
         gain = (old.mean + sums) @ change.mean + np.vdot(old.covariance + new.covariance, change.covariance)
-        inverse = moments.whitening[0].T @ moments.whitening[0]
+        inverse = whiten.T @ whiten
         weight, missing = objective.precisions(moments, inverse)
         value, contribution = self.value + float(gain) / 2, Answer(sums, weight + 2 * new.covariance)
         return SingleLevelValue(moments, value, new, self.noise, objective, contribution, inverse, weight, missing)

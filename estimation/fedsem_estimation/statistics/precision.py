@@ -69,17 +69,10 @@ class StratumPrecision:
 
     @cached_property
     def gaps(self) -> list[MissingProjection]:
-        missing = ~self.strata.observed
-        counts, starts = np.unique(missing.sum(axis=1), return_index=True)
-        found = []
-        for count, start, stop in zip(counts, starts, [*starts[1:], len(missing)], strict=True):
-            if count:
-                columns = self.point.whitening[0].T[missing[start:stop].nonzero()[1].reshape(-1, count)]
-                basis, upper = np.linalg.qr(columns.mT)
-                pivots = upper.diagonal(axis1=1, axis2=2)
-                basis *= np.sign(pivots)[:, None]  # the one choice of signs that holders on any machine agree on
-                log_det = 2 * np.log(np.abs(pivots)).sum(axis=1)
-                found.append(MissingProjection(slice(start, stop), np.ascontiguousarray(basis.mT), log_det))
+        found, columns = [], self.point.whitening[0].T
+        for strata, missing in self.strata.blanks:
+            basis, pivots = _orthonormalized(columns[missing.T])
+            found.append(MissingProjection(strata, basis.swapaxes(0, 1).copy(), 2 * np.log(pivots).sum(axis=0)))
         return found
 
     def bases(self, stratum: Ints) -> Iterator[tuple[slice, Floats]]:
@@ -87,7 +80,7 @@ class StratumPrecision:
         for gaps in self.gaps:
             start, stop = np.searchsorted(stratum, [gaps.strata.start, gaps.strata.stop])
             if stop > start:
-                yield slice(start, stop), gaps.basis[stratum[start:stop] - gaps.strata.start]
+                yield slice(start, stop), gaps.basis.take(stratum[start:stop] - gaps.strata.start, axis=0)
 
     def apply(self, deviations: Floats, stratum: Ints) -> Floats:
         """HHT times each unit's deviations from the mean. Times Tᵀ, that is u = W(x − μ)."""
@@ -97,3 +90,20 @@ class StratumPrecision:
         for run, basis in self.bases(stratum):
             whitened[run] -= np.einsum("imp,im->ip", basis, np.einsum("imp,ip->im", basis, whitened[run]))
         return whitened
+
+
+def _orthonormalized(rows: Floats) -> tuple[Floats, Floats]:
+    """Apply Gram-Schmidt to rows by strata by variables, and return the pivots too.
+
+    The pivots are positive, which is the one choice of signs that holders on any machine agree on.
+    """
+    if rows.shape[1] < 4 * len(rows):  # LAPACK pays for each stratum, and the loop below for each row.
+        basis, upper = np.linalg.qr(rows.transpose(1, 2, 0))
+        pivots = upper.diagonal(axis1=1, axis2=2).T
+        return basis.transpose(2, 0, 1) * np.sign(pivots)[..., None], np.abs(pivots)
+    pivots = np.empty(rows.shape[:2])
+    for done, row in enumerate(rows):
+        pivots[done] = np.sqrt(np.vecdot(row, row))
+        row /= pivots[done, :, None]
+        rows[done + 1 :] -= np.vecdot(rows[done + 1 :], row)[..., None] * row
+    return rows, pivots

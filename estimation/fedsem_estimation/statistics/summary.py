@@ -37,6 +37,14 @@ class Strata:
         observed = self.observed[made.stratum] & (made.patterns[made.pattern] | ~personal)
         return Strata(observed, np.ones_like(made.count), made.count * self.count[made.stratum])
 
+    @cached_property
+    def blanks(self) -> list[tuple[slice, Ints]]:
+        """Each run of incomplete strata that lack the same number of variables, and which variables each lacks."""
+        missing = ~self.observed
+        counts, starts = np.unique(missing.sum(axis=1), return_index=True)
+        runs = zip(counts, map(slice, starts, [*starts[1:], len(missing)]), strict=True)
+        return [(run, missing[run].nonzero()[1].reshape(-1, count)) for count, run in runs if count]
+
     @property
     def total(self) -> Floats:
         return self.count.astype(float) if self.weight is None else self.weight

@@ -71,6 +71,12 @@ class Units:
     def _ends(self) -> Ints:
         return np.cumsum(self.strata.count)
 
+    @cached_property
+    def _columns(self) -> slice | Ints:
+        """`held`, as a slice if it can be one, since that indexes far faster."""
+        is_run = len(self.held) and (np.diff(self.held) == 1).all()
+        return slice(self.held[0], self.held[-1] + 1) if is_run else self.held
+
     def chunks(self, rows: Rows, step: int) -> Iterator[Chunk]:
         stop = self.complete if rows == "complete" else len(self.constant)
         for place in slices(stop, step, self.complete if rows == "incomplete" else 0):
@@ -79,8 +85,8 @@ class Units:
 
     def deviations(self, chunk: Chunk, mean: Floats) -> Floats:
         """This holder's share of x − μ, over all variables."""
-        deviations = np.outer(chunk.constant, -mean)
-        deviations[:, self.held] += chunk.values
+        deviations = chunk.constant[:, None] * -mean
+        deviations[:, self._columns] += chunk.values
         return deviations
 
     def only(self, observed: Bools, size: int) -> "Units":
@@ -117,7 +123,7 @@ class Units:
         is_few = self.strata.count <= order
         if is_few.any():
             kept, target = np.repeat(is_few, self.strata.count), np.flatnonzero(np.repeat(is_few, count))
-            for place in slices(len(kept)):
+            for place in slices(len(kept), start=int(kept.argmax())):
                 if kept[place].any():
                     rows = np.column_stack([self.constant[place], self.read(place)])[kept[place]]
                     made_up[target[: len(rows)]], target = rows, target[len(rows) :]
