@@ -17,7 +17,7 @@ MAX_TRIALS = 240
 """One optimization may evaluate the objective at this many feasible positions."""
 MAX_ASKED_TRIALS = 80
 """The limit is lower for incomplete or clustered data, where each evaluation costs a round."""
-LEEWAY = 2e-6
+LEEWAY = 3e-6
 """A last step may go unchecked if, at the rate of the two before it, it leaves under this many standard errors."""
 
 _TOLERANCE = 2e-7
@@ -139,10 +139,10 @@ def _accelerated(history: deque[tuple[Floats, Direction]]) -> Floats:
 
 
 def _foretold(sizes: list[float]) -> float:
-    """The next size, at the mean rate of the last two steps. One step alone may have been lucky."""
+    """The next size, at the rate of the last step or, since one may be lucky, the mean rate of the last two."""
     if len(sizes) < 3 or max(sizes[-2] / sizes[-3], sizes[-1] / sizes[-2]) > _FAST:
         return math.inf
-    return sizes[-1] * math.sqrt(sizes[-1] / sizes[-3])
+    return sizes[-1] * max(sizes[-1] / sizes[-2], math.sqrt(sizes[-1] / sizes[-3]))
 
 
 def _search(trials: _Trials[IterateT], here: IterateT, step: Floats) -> Task[IterateT | None]:

@@ -129,7 +129,9 @@ class IncompleteProblem(ModelProblem):
         if error > LEEWAY:
             return None
         values = cast(list[SingleLevelValue], iterate.evaluations)
-        return run(self._iterate(iterate.position + step, lambda group, to: done(values[group].extrapolated(to))))
+        last = run(self._iterate(iterate.position + step, lambda group, to: done(values[group].extrapolated(to))))
+        # On a ridge even a last step may be long, and the moments then bend away from where it aimed.
+        return last if last and self.direction(last, is_slow=False).size < LEEWAY else None
 
     @property
     def _reach(self) -> float:

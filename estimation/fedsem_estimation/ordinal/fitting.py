@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import assert_never
+from typing import assert_never, cast
 
 import numpy as np
 from msgspec import structs
@@ -113,7 +113,7 @@ class VectorProblem(ModelProblem):
 
     def solve(self, start: Floats) -> Solution[VectorIterate] | None:
         iterate = self.at(start)
-        return None if iterate is None else run(maximize(self, iterate, MAX_TRIALS))
+        return None if iterate is None else cast(Solution[VectorIterate], run(maximize(self, iterate, MAX_TRIALS)))
 
 
 def fit_vectors(
