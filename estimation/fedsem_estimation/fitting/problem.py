@@ -119,10 +119,15 @@ class IncompleteProblem(ModelProblem):
     """Each evaluation of incomplete rows costs a round, so their steps are nearly Newton's wherever that is safe."""
 
     _is_nearly_newton = False
+    _trusts_misfit = True
+    _size = math.inf
 
     def direction(self, iterate: ModelIterate, is_slow: bool) -> Direction:
         had_misfit, has_moved = self._is_nearly_newton, self._has_moved(iterate.position)
         direction = super().direction(iterate, is_slow)
+        if had_misfit and has_moved and direction.size > 0.8 * self._size:
+            self._trusts_misfit = False  # Under selective drop-out, the rows' precision matrices differ too much.
+        self._size = direction.size
         return direction._replace(starts_afresh=has_moved and (had_misfit or self._is_nearly_newton))
 
     def conclude(self, iterate: ModelIterate, step: Floats, error: float) -> ModelIterate | None:
@@ -140,6 +145,9 @@ class IncompleteProblem(ModelProblem):
     def _curvature(self, iterate: ModelIterate, observed: Floats | None) -> Floats:
         """Add the misfit information, if that leaves between a fifth and three times the expected."""
         values, expected = cast(list[SingleLevelValue], iterate.evaluations), iterate.expected_information()
+        if not self._trusts_misfit:
+            self._is_nearly_newton = False
+            return expected
         misfits = [each.misfit_information(its.directions) for each, its in zip(values, iterate.jacobians, strict=True)]
         misfit = iterate.gather(misfits) - iterate.second_order_term()
         margins = 0.8 * expected + misfit, 2 * expected - misfit
