@@ -12,8 +12,8 @@ from fedsem_estimation.model.table import ParameterTable
 from fedsem_estimation.objectives.objective import SufficientStatistics
 from fedsem_estimation.objectives.single_level import SingleLevelLikelihood
 from fedsem_estimation.objectives.two_level import AskedMeans, BalancedMeans, TwoLevelLikelihood
-from fedsem_estimation.objectives.two_level_fiml import IncompleteLikelihood, blocks_of, independent_people
-from fedsem_estimation.statistics.cluster_queries import SubclusterContribution
+from fedsem_estimation.objectives.two_level_fiml import IncompleteLikelihood, independent_people
+from fedsem_estimation.statistics.cluster_queries import SubclusterContribution, blocks_of
 from fedsem_estimation.statistics.precision import Moments
 from fedsem_estimation.statistics.queries import Answer, ClusterScatter, Contribution, Scatter
 from fedsem_estimation.statistics.subset import VariableSubset

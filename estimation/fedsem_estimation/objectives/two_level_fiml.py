@@ -11,7 +11,7 @@ from fedsem_estimation.objectives.objective import LOG_TWO_PI
 from fedsem_estimation.objectives.single_level import SingleLevelLikelihood
 from fedsem_estimation.objectives.two_level import ClusteredValue, TwoLevelForm
 from fedsem_estimation.statistics.cluster_precision import ClusterPrecision
-from fedsem_estimation.statistics.cluster_queries import SubclusterContribution, SubclusterCurvature
+from fedsem_estimation.statistics.cluster_queries import SubclusterContribution, SubclusterCurvature, blocks_of
 from fedsem_estimation.statistics.precision import Moments
 from fedsem_estimation.statistics.queries import MAX_SQUARES, Answer, MomentDerivatives
 from fedsem_estimation.statistics.source import Query
@@ -105,11 +105,6 @@ def independent_people(subset: VariableSubset, personal: Ints) -> VariableSubset
     spread = structs.replace(group.spread, mean=group.spread.mean * subset.personal)
     people = replace(group, strata=replace(strata, composition=None), spread=spread)
     return replace(subset, group=people, chosen=subset.chosen[personal])
-
-
-def blocks_of(answer: Answer, chosen: Ints) -> list[Floats]:
-    """Take the answer to a `SubclusterContribution` apart."""
-    return [answer.products[np.ix_(*[chosen + block * len(answer.sums)] * 2)] for block in range(3)]
 
 
 def _asked(queries: list[Query]) -> Task[list[Answer]]:

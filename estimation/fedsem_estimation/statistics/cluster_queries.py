@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedsem_estimation.arrays import Bools, Floats
+from fedsem_estimation.arrays import Bools, Floats, Ints
 from fedsem_estimation.statistics.cluster_precision import root_over
 from fedsem_estimation.statistics.factors import Term
 from fedsem_estimation.statistics.higher_query import CHUNK_ROWS, FeatureQuery, binary_size
@@ -35,6 +35,9 @@ class _OfSubclusters(TrialQuery, frozen=True, kw_only=True):
 class SubclusterContribution(_OfSubclusters, frozen=True, kw_only=True, tag="SubclusterContribution"):
     """Σu, and three diagonal blocks: Σuuᵀ, and Σnrrᵀ over subclusters with r = W(d − Bu) and with r = Wd."""
 
+    column_bound: float = np.inf
+    """As in `Contribution`, for all columns but the first."""
+
     def width(self, variables: int) -> int:
         return 1 + 3 * variables
 
@@ -46,7 +49,15 @@ class SubclusterContribution(_OfSubclusters, frozen=True, kw_only=True, tag="Sub
             yield _block_diagonal(of_clusters, root * chunk.residual @ within, root * chunk.alone @ within)
 
     def bounds(self, spread: UnivariateMoments) -> Floats:
-        return np.append(spread.count.sum(), np.full(3 * len(self.point.mean), self.distance(spread)))
+        bound = min(self.distance(spread), self.column_bound)
+        return np.append(spread.count.sum(), np.full(3 * len(self.point.mean), bound))
+
+    def bound_from(self, earlier: Moments, answer: Answer, spread: UnivariateMoments) -> float:
+        """As in `Contribution`. A change at either level moves the scores at both."""
+        points = [(self.point, earlier), *[(_of_people(self.point), _of_people(earlier))] * 2]
+        blocks = zip(points, blocks_of(answer, np.arange(len(earlier.mean))), strict=True)
+        kept, moved = np.transpose([new.score_lengths(old, each, spread.count.sum()) for (new, old), each in blocks])
+        return float(kept.max() + self._spike * moved.sum()) ** 2
 
     def finish(self, answer: Answer) -> Answer:
         between, within = (np.linalg.inv(root).astype(float) for root in self._roots)
@@ -174,6 +185,11 @@ class ClusterScores(FeatureQuery, frozen=True, kw_only=True, dict=True, tag="Clu
 
 
 SubclusterQuery = SubclusterContribution | SubclusterCurvature
+
+
+def blocks_of(answer: Answer, chosen: Ints) -> list[Floats]:
+    """Take the answer to a `SubclusterContribution` apart."""
+    return [answer.products[np.ix_(*[chosen + block * len(answer.sums)] * 2)] for block in range(3)]
 
 
 def _of_people(point: Moments) -> Moments:

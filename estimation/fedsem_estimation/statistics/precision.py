@@ -45,6 +45,20 @@ class Moments(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         eigenvalues, eigenvectors = np.linalg.eigh(inverse_root @ self.within @ inverse_root.T)
         return eigenvectors.T @ inverse_root, eigenvalues.clip(0)
 
+    def score_lengths(self, earlier: "Moments", products: Floats, units: float) -> tuple[float, float]:
+        """Split the units' Lᵀu in two parts, given Σu₀u₀ᵀ at an earlier point, and bound each part's longest column.
+
+        With LLᵀ = `reference`, the parts are Lᵀu₀ and a contraction of L⁻¹((V₀ − V)u₀ + μ₀ − μ).
+        """
+        whiten, root = self.whitening[0], np.linalg.cholesky(self.reference)
+        changes = [whiten @ (earlier.covariance - self.covariance)]
+        if self.within is not None and earlier.within is not None:
+            changes.append(whiten @ (earlier.within - self.within))
+        shift = whiten @ (earlier.mean - self.mean)
+        squares = np.array([units * shift @ shift, *(np.vdot(change @ products, change) for change in changes)])
+        kept = np.vecdot(root.T @ products, root.T)
+        return float(np.sqrt(np.abs(kept).max())), float(np.sqrt(np.abs(squares)).sum())
+
 
 @dataclass(frozen=True)
 class MissingProjection:

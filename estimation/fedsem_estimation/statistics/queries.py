@@ -206,6 +206,8 @@ class Contribution(TrialQuery, frozen=True, kw_only=True, tag="Contribution"):
     """Σu and Σuuᵀ, with u = W(x − μ): all that the log-likelihood and its gradient take from the values."""
 
     rows: Literal["all", "incomplete"] = "all"
+    column_bound: float = np.inf
+    """A bound on each column's sum of squares. One below `squares` sharpens the rounding."""
 
     has_sums = True
 
@@ -219,7 +221,11 @@ class Contribution(TrialQuery, frozen=True, kw_only=True, tag="Contribution"):
             yield whitened if turn is None else whitened @ turn
 
     def bounds(self, spread: UnivariateMoments) -> Floats:
-        return np.full(len(self.point.mean), self.squares(spread))
+        return np.full(len(self.point.mean), min(self.squares(spread), self.column_bound))
+
+    def bound_from(self, earlier: Moments, answer: Answer, spread: UnivariateMoments) -> float:
+        """Work out a `column_bound` from this query's answer at an earlier point."""
+        return sum(self.point.score_lengths(earlier, answer.products, spread.count.sum())) ** 2
 
     def later_support(self, held: Ints, width: int) -> Ints:
         is_diagonal = not self.of_clusters and np.count_nonzero(self.point.covariance) == width

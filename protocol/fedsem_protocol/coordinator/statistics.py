@@ -21,6 +21,7 @@ from fedsem_protocol.aggregation.masked_gram import MaskedGramCollector
 from fedsem_protocol.aggregation.residues import Residues
 from fedsem_protocol.aggregation.secure_sum import Size
 from fedsem_protocol.aggregation.summary_scale import SummaryScale
+from fedsem_protocol.coordinator.column_bounds import ColumnBounds
 from fedsem_protocol.coordinator.federation import Federation
 from fedsem_protocol.coordinator.partition import Partition
 from fedsem_protocol.coordinator.split_variables import refined, side_moments, with_rough_products
@@ -54,7 +55,13 @@ class FederatedStatistics:
         return ask_weighted(self._answers, queries, self.summary, SPLIT_NOISE * self._partition.is_split)
 
     def _answers(self, queries: Sequence[Query]) -> list[Answer]:
-        scales = scales_of(queries, self._scaling, self._roster, self._partition.is_split)
+        scales = [
+            self._bounds.sharpened(scale) if isinstance(scale, GramScale) else scale
+            for scale in scales_of(queries, self._scaling, self._roster, self._partition.is_split)
+        ]
+        queries = [
+            scale.query if isinstance(scale, GramScale) else query for query, scale in zip(queries, scales, strict=True)
+        ]
         grams = [scale for scale in scales if isinstance(scale, GramScale)]
         features = [scale for scale in scales if not isinstance(scale, GramScale)]
         size = Size(sum(scale.size for scale in grams) + 1, 0, tuple(scale.size for scale in features))
@@ -71,18 +78,20 @@ class FederatedStatistics:
         if total.words[-1]:
             raise bad_sum()
         terms = np.split(total.words, np.cumsum([scale.size for scale in grams], dtype=int))
-        in_words = (
+        answers = [
             scale.read(words + term, self._most_sharers(scale.query.of_clusters))
             for scale, words, term in zip(grams, uploaded, terms, strict=False)
-        )
-        in_residues = map(self._read, features, total.residues)
+        ]
+        if self._partition.is_split:
+            self._bounds.note(zip(grams, answers, strict=True))
+        in_words, in_residues = iter(answers), map(self._read, features, total.residues)
         return [next(in_words if isinstance(scale, GramScale) else in_residues) for scale in scales]
 
     def _adopt(self, summary: SampleSummary) -> None:
         self.summary = summary
         spreads, rows = tuple(group.spread for group in summary.groups), sum(group.rows for group in summary.groups)
         self._scaling = Scaling(summary.centre, summary.scale, spreads, rows, self._sides)
-        self._nodes_have_scaling = False
+        self._nodes_have_scaling, self._bounds = False, ColumnBounds(self._roster.linking == "direct")
 
     def _count(self, pseudonyms: int) -> tuple[SampleSummary, dict[str, Floats]]:
         rounds, needs, split = self._rounds, self._needs, self._partition.is_split
