@@ -30,6 +30,12 @@ def is_ascending(numbers: Ints) -> bool:
     return bool((numbers[1:] > numbers[:-1]).all())
 
 
+def as_slice(places: Ints) -> slice | Ints:
+    """Give them as a slice if they can be one, since that indexes far faster."""
+    is_run = len(places) and places[-1] - places[0] == len(places) - 1 and is_ascending(places)
+    return slice(places[0], places[-1] + 1) if is_run else places
+
+
 def _row_type(count: int) -> type[np.int32 | np.int64]:
     return np.int32 if count < 2**31 else np.int64
 

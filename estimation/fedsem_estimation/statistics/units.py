@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from fedsem_estimation.arrays import Bools, Floats, Ints
-from fedsem_estimation.statistics.chunks import slices
+from fedsem_estimation.statistics.chunks import as_slice, slices
 from fedsem_estimation.statistics.patterns import Bits
 from fedsem_estimation.statistics.summary import Strata
 
@@ -71,12 +71,6 @@ class Units:
     def _ends(self) -> Ints:
         return np.cumsum(self.strata.count)
 
-    @cached_property
-    def _columns(self) -> slice | Ints:
-        """`held`, as a slice if it can be one, since that indexes far faster."""
-        is_run = len(self.held) and (np.diff(self.held) == 1).all()
-        return slice(self.held[0], self.held[-1] + 1) if is_run else self.held
-
     def chunks(self, rows: Rows, step: int) -> Iterator[Chunk]:
         stop = self.complete if rows == "complete" else len(self.constant)
         for place in slices(stop, step, self.complete if rows == "incomplete" else 0):
@@ -86,7 +80,7 @@ class Units:
     def deviations(self, chunk: Chunk, mean: Floats) -> Floats:
         """This holder's share of x − μ, over all variables."""
         deviations = chunk.constant[:, None] * -mean
-        deviations[:, self._columns] += chunk.values
+        deviations[:, as_slice(self.held)] += chunk.values
         return deviations
 
     def only(self, observed: Bools, size: int) -> "Units":

@@ -18,7 +18,7 @@ from fedsem_estimation.statistics.summary import Attrition, UnivariateMoments
 from fedsem_protocol.aggregation.residues import Residues
 from fedsem_protocol.aggregation.secure_sum import Size, Summand, pack_wide, unpack_wide
 from fedsem_protocol.crypto.keys import dither
-from fedsem_protocol.crypto.pseudonyms import Words
+from fedsem_protocol.crypto.pseudonyms import Words, to_words
 from fedsem_protocol.wire.messages import Share
 
 _ATTRITION = len(Attrition.__struct_fields__)
@@ -119,5 +119,4 @@ def bad_sum() -> FederationError:
 
 
 def _rounded(values: Floats) -> Words:
-    with np.errstate(invalid="raise"):  # out of range is an error, never a wrapped value
-        return np.rint(values).astype(np.int64).view(np.uint64)
+    return to_words(np.rint(values))

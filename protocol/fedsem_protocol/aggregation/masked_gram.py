@@ -14,7 +14,7 @@ from itertools import combinations, zip_longest
 import numpy as np
 
 from fedsem_estimation.arrays import Floats, Ints
-from fedsem_estimation.statistics.chunks import slices
+from fedsem_estimation.statistics.chunks import as_slice, slices
 from fedsem_protocol.aggregation.multiplier import Supports
 from fedsem_protocol.crypto.keys import Keyring, Label, dither
 from fedsem_protocol.crypto.pseudonyms import Words, to_words
@@ -104,8 +104,7 @@ def _added(width: int, supports: Sequence[Ints], blocks: Sequence[Words]) -> Wor
         return reduce(np.add, blocks)
     total = np.zeros((width, blocks[0].shape[1]), np.uint64)
     for support, block in zip(supports, blocks, strict=True):
-        for column, values in zip(support.tolist(), block, strict=True):
-            total[column] += values
+        total[as_slice(support)] += block
     return total
 
 

@@ -155,7 +155,7 @@ class HeldRows:
         ]
 
         def read(place: slice) -> Floats:
-            values = self._read(people, place) - own_centre
+            values = np.subtract(self._read(people, place), own_centre, order="F")  # Columns are scaled and masked.
             values *= 1 / scale[held]
             if people.observed is not None:
                 values[np.isnan(values)] = 0
