@@ -5,6 +5,7 @@ import stat
 import polars as pl
 import pytest
 
+from fedsem_node.setup.checkup import check
 from fedsem_node.setup.config import ASSISTED_ASSUMPTION, load_config
 from tests.party_node.sites import Site, people
 from tests.sources.helpers import to_database
@@ -74,6 +75,15 @@ def test_check_prints_the_assumption_only_where_assisted_linking_is_on(site):
     assert ASSISTED_ASSUMPTION not in site.do("check")
     site.configure(consent={"linking": True, "assisted": True})
     assert ASSISTED_ASSUMPTION in site.do("check")
+
+
+def test_check_finds_that_direct_linking_lacks_its_library(site, monkeypatch):
+    monkeypatch.setattr("fedsem_protocol.node.pseudonymizers.find_spec", lambda name: None)
+    site.init(people(), key={"column": "id", "namespace": "n"})
+    site.configure(consent={"linking": True, "assisted": True})
+    assert not check(site.home).problems
+    site.configure(consent={"linking": True})
+    assert "seal-python" in check(site.home).problems[0]
 
 
 def test_the_key_cannot_be_offered_as_a_variable(site):

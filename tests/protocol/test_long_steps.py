@@ -73,6 +73,6 @@ def test_a_node_stops_within_a_long_step_once_the_job_has_ended(network, monkeyp
 
 def test_a_node_without_seal_says_so_before_it_links(network, monkeypatch):
     monkeypatch.setattr(pseudonymizers, "find_spec", lambda name: None)
-    with pytest.raises(FedsemError, match=r"Linux on ARM.*`assisted`") as raised, network.statistics(needs_of("xy")):
+    with pytest.raises(FedsemError, match=r"seal-python.*`assisted`") as raised, network.statistics(needs_of("xy")):
         pass
     assert raised.value.code == "direct-unavailable" and not network.sent("sealed")

@@ -26,6 +26,7 @@ from fedsem_node.setup.config import (
 from fedsem_node.setup.credentials import load_credentials
 from fedsem_node.setup.data_profile import DatasetProfile, describe_profile, profile_dataset
 from fedsem_node.upkeep.delivery import check_urls
+from fedsem_protocol.node.pseudonymizers import can_link_directly
 from fedsem_sources import SourceProfile, load
 
 
@@ -116,6 +117,11 @@ def _check_dataset(home: NodeHome, name: str, dataset: DatasetConfig, checkup: C
         checkup.profiles[name] = profile = profile_dataset(dataset)
         checkup.facts += [f"  {line}" for line in describe_profile(profile)]
         checkup.problems += [f"datasets.{name}: {problem}" for problem in _emptiness(profile.source)]
+    if dataset.consent.linking and not (dataset.consent.assisted or can_link_directly()):
+        checkup.problems.append(
+            f"datasets.{name}.consent: Direct linking needs the package seal-python, which this Python lacks. "
+            "Use a system and a Python that the README lists for it, or add the consent `assisted`."
+        )
     checkup.terms[name] = list(_terms(dataset))
     checkup.facts += [f"  {line}" for line in checkup.terms[name]]
 

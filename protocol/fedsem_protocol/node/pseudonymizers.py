@@ -25,11 +25,15 @@ _MOST_THREADS = 4
 """libsodium runs outside Python's lock, but the loop around it does not."""
 
 
+def can_link_directly() -> bool:
+    return find_spec("seal") is not None
+
+
 def pseudonymizer(session: NodeSession) -> Pseudonymizer:
     """Check the consents of a node that links. Under assisted linking, this also shares the key."""
     session.custodian.require("linking")
     if session.roster.linking == "direct":
-        if find_spec("seal") is None:
+        if not can_link_directly():
             raise UnsupportedError("direct-unavailable", "Direct linking needs the package seal-python.")
         return partial(_by_diffie_hellman, session)
     session.custodian.require("assisted")

@@ -18,8 +18,8 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
     "no-consent-assisted": (RefusedError, "The custodian of {node} does not allow assisted linking. Submit again."),
     "direct-unavailable": (
         UnsupportedError,
-        "{node} cannot link directly, since it lacks the package seal-python, which has no build for Linux on ARM. "
-        "Ask its custodian to install that, or ask every linked node's for the consent `assisted`.",
+        "{node} cannot link directly, since it lacks the package seal-python, which not every system and Python has. "
+        "Ask its custodian to run `fedsem node check`, or ask every linked node's for the consent `assisted`.",
     ),
     "no-consent-missingness": (
         RefusedError,
