@@ -104,6 +104,7 @@ def test_a_nodes_log_tells_what_left(folder, node):
             shown = custodian(folder, node, "log", "--job", job["id"])
             assert f"job {job['id']}, attempt 1, for researcher" in shown
             assert ("Aggregates were released." in shown) == (job["state"] == "done")
+            assert "its agreement" not in shown  # A node of 0.1.0 sent its key before its custodian was asked.
 
 
 def test_the_stored_logs_verify_and_begin_with_the_old_exports(folder):

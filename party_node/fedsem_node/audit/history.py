@@ -13,12 +13,17 @@ _WHAT_LEAVES = {
     "upload": "one-time tokens or masked rows",
     "offered": "which tokens stand for usable rows",
     "working": "how far a long step has come",
-    "held": "word that the job waits for you",
+    "held": "word that the job waits for you, or no longer does",
     "clear": "word that the rules are clear",
     "kinds": "the group labels, patterns of empty cells and cluster sizes that occur",
     "share": "sums over rows, masked unless in trusted mode",
     "refusal": "an error code",
 }
+_IN_PROTOCOL_1 = _WHAT_LEAVES | {
+    "hello": "a key for this job, and which of its columns are here",
+    "held": "the names of the rules that held the job",
+}
+"""A log keeps the jobs of version 0.1, in which these messages said more."""
 
 
 @dataclass
@@ -31,6 +36,7 @@ class Use:
     researcher: str = ""
     latest: str = ""
     """The time of its last entry: a job may be held for days."""
+    protocol: int = 0
     actions: list[Entry] = field(default_factory=list)
     messages: Counter[tuple[str, str]] = field(default_factory=Counter)
     sizes: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -48,6 +54,7 @@ def uses(entries: Iterable[Entry], node: str) -> Iterator[Use]:
         if not entry.signature:
             use.actions.append(entry)
         elif entry.sender == node:
+            use.protocol = entry.protocol
             use.messages[entry.kind, entry.receiver] += 1
             use.sizes[entry.kind, entry.receiver] += entry.size
         if not entry.attempt or (entry.kind == "ended" and not entry.signature):
@@ -73,7 +80,7 @@ def describe_use(use: Use) -> Iterator[str]:
     for action in use.actions:
         yield from (f"  {line}" for line in _describe_action(action))
     for (kind, receiver), count in use.messages.items():
-        what = _WHAT_LEAVES.get(kind, kind)
+        what = (_IN_PROTOCOL_1 if use.protocol == 1 else _WHAT_LEAVES).get(kind, kind)
         yield f"  Sent to {receiver}: {what} (messages: {count}, bytes: {use.sizes[kind, receiver]:,})"
 
 
