@@ -5,6 +5,10 @@ from collections.abc import Iterator
 from fedsem_node.disclosure import Hold, StudyRecord
 
 EXPRESSION_WARNING = "No rule can make every expression safe. Agree only if you understand what these are for."
+ASKED_AGAIN = (
+    "You have answered this in hold {hold}, and whatever you protected stays so. Linkage or the peers' answers have "
+    "shown more since."
+)
 STUDY_ENDED = "Study {study} has ended. The coordinator deletes its release when your running node tells it so."
 
 
@@ -28,6 +32,8 @@ def describe_hold(hold: Hold) -> Iterator[str]:
     yield from quoted("Model", request.model)
     yield "  What would leave:"
     yield from (f"    - {point}" for point in request.leaving.splitlines())
+    if request.follows:
+        yield f"  {ASKED_AGAIN.format(hold=request.follows)}"
     yield from (f"  Rule {finding.rule}: {finding.detail}" for finding in request.findings)
     if request.protection:
         yield f"  If you protect: {request.protection.detail}"

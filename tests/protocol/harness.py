@@ -23,7 +23,7 @@ from fedsem_protocol.coordinator.rounds import Rounds
 from fedsem_protocol.coordinator.statistics import FederatedStatistics
 from fedsem_protocol.crypto.identity import COORDINATOR, Identity
 from fedsem_protocol.crypto.pseudonyms import hash_keys
-from fedsem_protocol.node.custody import Dataset, Keys
+from fedsem_protocol.node.custody import Dataset, Keys, Screened
 from fedsem_protocol.node.party import take_part
 from fedsem_protocol.wire.job import Job, Member, StudyTerms
 from fedsem_protocol.wire.link import SessionEnded
@@ -93,6 +93,7 @@ class Permissive:
     spent: int = 0
 
     def admit(self, job):
+        self._nodes = [member.node for member in job.members]
         return self
 
     def dataset(self):
@@ -110,7 +111,8 @@ class Permissive:
 
     def screen(self, exposure):
         self.exposure, self._protection = exposure, self.protect(exposure)
-        return [*self.findings, *[("small-stratum", True)] * bool(self._protection)]
+        found = [*self.findings, *[("small-stratum", True)] * bool(self._protection)]
+        return Screened([(rule, self._nodes * is_shared) for rule, is_shared in found])
 
     def settle(self, at_peers, announce):
         return self._protection

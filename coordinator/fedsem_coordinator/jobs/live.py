@@ -140,8 +140,8 @@ class ThreadProgress:
 
     def held(self, node: str, rules: Sequence[str]) -> None:
         round, _, nodes = self._progress
-        nodes[node] = NodeProgress(node, "held", tuple(rules))
-        self._loop.call_soon_threadsafe(self._note_hold, round, node, rules)
+        nodes[node] = NodeProgress(node, "held" if rules else "working", tuple(rules))
+        self._loop.call_soon_threadsafe(self._note_hold, round, node, rules or None)
 
     def close(self) -> None:
         """Pass on the last progress. Call this on the event loop when the attempt ends."""

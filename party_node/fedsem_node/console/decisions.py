@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from fedsem_base.errors import ConfigError, RefusedError
 from fedsem_node.console.visit import Visit
-from fedsem_node.descriptions import EXPRESSION_WARNING, STUDY_ENDED
+from fedsem_node.descriptions import ASKED_AGAIN, EXPRESSION_WARNING, STUDY_ENDED
 from fedsem_node.desk import Desk
 from fedsem_node.disclosure import Answer
 from fedsem_node.disclosure.holds import LONGEST_NOTE
@@ -19,6 +19,7 @@ def show_requests(visit: Visit) -> Response:
         "requests.html",
         waiting=waiting,
         standing=standing,
+        asked_again=ASKED_AGAIN,
         expression_warning=EXPRESSION_WARNING,
         longest_note=LONGEST_NOTE,
     )

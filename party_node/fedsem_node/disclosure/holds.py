@@ -35,6 +35,10 @@ class Cost:
     was_missed: bool = False
     """Whether the custodian last read the request before the cost was known."""
 
+    @property
+    def is_hopeless(self) -> bool:
+        return self.is_known and self.share is None
+
 
 AWAITED = Cost(
     "The cost is still being worked out, which takes a running node a few seconds. If you protect without it, and it "
@@ -67,6 +71,8 @@ class Request:
     definitions: tuple[tuple[str, str], ...] = ()
     protection: Cost | None = None
     """There is none if no finding is about the data."""
+    follows: int | None = None
+    """The last hold that the custodian has answered on this job or study."""
 
     @property
     def lacks_cost(self) -> bool:

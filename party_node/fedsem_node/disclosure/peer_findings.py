@@ -4,20 +4,20 @@ No node can see whether its columns coincide with a peer's. So each tells the ot
 if they were rules that tripped, and every holder of the rows draws the same conclusion from them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import permutations
 
 import numpy as np
 
 from fedsem_node.disclosure.crossings import slices_of
-from fedsem_node.disclosure.findings import Finding, listed
+from fedsem_node.disclosure.findings import Concern, Finding, listed
 from fedsem_node.disclosure.proposal import Proposal
 from fedsem_node.disclosure.rare_levels import by_level
 from fedsem_node.disclosure.reach import Reach
 from fedsem_node.disclosure.screening import Screening
 from fedsem_node.disclosure.sparse import Sparse, released_columns
 from fedsem_node.disclosure.weightings import enough_people, weights_of
-from fedsem_protocol.node.custody import PeerFinding
+from fedsem_protocol.node.custody import Exposure, PeerFinding
 
 _SLICE = "slice"
 """The degree and places of the cheapest slice."""
@@ -58,11 +58,23 @@ def across_nodes(node: str, screening: Screening, own: Sequence[str], at_peers: 
     return found
 
 
-def reported(at_peers: Sequence[PeerFinding]) -> list[Finding]:
+def concerned(exposure: Exposure, concern: Concern, nodes: Collection[str]) -> Collection[str]:
+    """Name the nodes that may hold some of the people whom a finding exposes."""
+    finding, rows = concern.finding, concern.rows
+    if not finding.shared:
+        return ()
+    if exposure.cluster is not None or concern.dilutions or len(rows) != finding.count:
+        return nodes
+    segments = np.unique(exposure.segment[np.isin(exposure.rows, rows) & exposure.shared])
+    return {node for segment in segments.tolist() for node in exposure.holders[segment]} or nodes
+
+
+def reported(at_peers: Sequence[PeerFinding], *, is_approved: bool) -> list[Finding]:
+    state = "Its custodian has approved it as it is, so" if is_approved else "Unless its custodian protects them,"
     return [
         Finding(
             each.rule,
-            f"This rule trips at {each.node}, on people whom you share. Unless its custodian protects them, "
+            f"This rule trips at {each.node}, on people whom you share. {state} "
             "your values for those people may be exposed too. Ask that custodian before you approve.",
             True,
             f"at {each.node}",

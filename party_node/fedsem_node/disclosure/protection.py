@@ -36,6 +36,7 @@ class Remedy:
     step: Plan
     """What to do now. On shared rows this may be only the merge that all their holders make alike."""
     rows_lost: int
+    cells_blanked: int
     cost: float
     """The share of the cells that is lost in the end."""
     is_rationed: bool
@@ -121,9 +122,9 @@ class Protector:
             if tactic.lasts and not pending:
                 pending = [(each, found) for each in screening.proposals for found in differences_in_any_columns(each)]
             if not pending:
-                return Remedy(
-                    step or plan, int((~plan.kept).sum()), cost, plan.is_rationed, steps == 1 and bool(merging)
-                )
+                blanked = replace(self._all, kept=plan.kept).cells - plan.cells
+                is_merge = steps == 1 and bool(merging)
+                return Remedy(step or plan, int((~plan.kept).sum()), blanked, cost, plan.is_rationed, is_merge)
             if any(concern.is_lasting for _, concern in pending):
                 return None
             if merging := rare:

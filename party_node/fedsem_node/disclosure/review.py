@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,12 +18,9 @@ from fedsem_node.disclosure.rulings import ABOUT_THE_JOB, Checkpoint, Ruling, Ru
 from fedsem_node.disclosure.screening import Screening
 from fedsem_node.disclosure.small_strata import RARE_STRATA
 from fedsem_node.disclosure.store import Store
-from fedsem_node.disclosure.verdict import HOPELESS, Verdict
-from fedsem_protocol.node.custody import Announce, Exposure, PeerFinding, Protection
+from fedsem_node.disclosure.verdict import DRIFT, HOPELESS, Verdict
+from fedsem_protocol.node.custody import Announce, Exposure, PeerFinding, Protection, Screened
 from fedsem_protocol.wire.messages import Clearance
-
-_DRIFT = 0.05
-"""Protection may come to cost this much more than the custodian was shown, before they are asked again."""
 
 
 class JobReview:
@@ -70,21 +68,29 @@ class JobReview:
             rules = {"new-roster" if each.rule == "new-roster" else "review" for each in pending if each in terms}
             self._ask(pending, announce, sorted(rules) or ["review"])
 
-    def screen(self, exposure: Exposure) -> Sequence[tuple[str, bool]]:
+    def screen(self, exposure: Exposure) -> Screened:
         with self._store.reading() as db:
             last = self._verdict and self._verdict.screening
             is_known = last and last.exposure is exposure and not self._turn and last.is_current(db)
         if not is_known:
             self._verdict = self._judged(exposure)
-        screening = self._current.screening
-        self._signals = peer_findings.signals(screening)
-        return [*((each.rule, each.shared) for each in screening.findings), *((each, True) for each in self._signals)]
+        verdict, nodes = self._current, [member.node for member in self._job.members]
+        self._signals = peer_findings.signals(verdict.screening)
+        tripped = [
+            (each.finding.rule, peer_findings.concerned(exposure, each, nodes))
+            for _, each in verdict.screening.concerns
+        ]
+        is_answered = bool(verdict.pending) and not self._needs_answer(verdict)
+        protects = is_answered and not self._application.member.offer.per_cluster
+        return Screened([*tripped, *((each, nodes) for each in self._signals)], protects)
 
     def settle(self, at_peers: Sequence[PeerFinding], announce: Announce) -> Protection | None:
         verdict = self._current
         verdict.add(peer_findings.across_nodes(self._application.node, verdict.screening, self._signals, at_peers))
         while self._needs_answer(verdict):
-            self._ask([*verdict.pending, *self._unapproved(peer_findings.reported(at_peers))], announce)
+            self._ask(
+                [*verdict.pending, *self._unapproved(peer_findings.reported(at_peers, is_approved=False))], announce
+            )
         self._turn += 1
         if not (pending := verdict.pending):
             return None
@@ -100,7 +106,7 @@ class JobReview:
 
     def clear(self, at_peers: Sequence[PeerFinding], announce: Announce) -> Clearance:
         verdict = self._current
-        self._require_approved([*verdict.findings, *peer_findings.reported(at_peers)], announce)
+        self._require_approved([*verdict.findings, *peer_findings.reported(at_peers, is_approved=True)], announce)
         asked = [each.rule for each in self._outcomes() if each.outcome in ("approved", "protected")]
         return Clearance(
             tuple(sorted(set(asked) - {AGREEMENT})),
@@ -163,7 +169,7 @@ class JobReview:
         if verdict.remedy is None:
             shown = [each for hold in answers for each in hold.request.findings]
             return not all(any(seen.covers(each) for seen in shown) for each in pending)
-        costs = [(hold.request.protection.share or 0) + _DRIFT for hold in answers if hold.request.protection]
+        costs = [(hold.request.protection.share or 0) + DRIFT for hold in answers if hold.request.protection]
         return verdict.remedy.cost > max([CHEAP, *costs])
 
     def _require_approved(self, findings: Sequence[Finding], announce: Announce) -> None:
@@ -193,6 +199,7 @@ class JobReview:
             cost = verdict.cost_so_far if can_protect else HOPELESS
         shown = [each for each in findings if each.rule != AGREEMENT]
         request = self._application.request(verdict.screening.exposure if verdict else None, shown, cost)
+        request = replace(request, follows=max((hold.id for hold in self._rulings.decided), default=None))
         self._rulings.ask(request, tell, lambda: not self._unapproved(findings), worked_out)
 
     def _unapproved(self, findings: Sequence[Finding]) -> list[Finding]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fedsem_node.disclosure.findings import Finding
+from fedsem_node.disclosure.findings import Finding, listed
 from fedsem_node.disclosure.holds import AWAITED, Cost
 from fedsem_node.disclosure.merging import loss_when_linked
 from fedsem_node.disclosure.protection import CHEAP, Protector, Remedy
@@ -12,6 +12,8 @@ from fedsem_node.disclosure.rulings import Checkpoint, Rulings
 from fedsem_node.disclosure.screening import Screening
 from fedsem_reporting.wording import counted
 
+DRIFT = 0.05
+"""Protection may come to cost this much more than the custodian was shown, before they are asked again."""
 HOPELESS = Cost("Leaving rows out cannot clear this, so protecting would end the job.", None, False)
 
 
@@ -41,15 +43,14 @@ class Verdict:
     def cost(self, checkpoint: Checkpoint) -> Cost:
         if (remedy := self._remedy(checkpoint)) is None:
             return HOPELESS
-        rows, sentences = len(self.screening.exposure.rows), []
+        exposure, sentences = self.screening.exposure, []
         if remedy.cost:
-            blanks = " and blank some cells" if self.screening.exposure.observed is not None else ""
-            sentences.append(
-                f"Your node would leave out {remedy.rows_lost:,} of {counted(rows, 'row')}{blanks}, "
-                f"which loses {remedy.cost:.1%} of the values."
-            )
+            steps = [f"leave out {remedy.rows_lost:,} of {counted(len(exposure.rows), 'row')}"] * bool(remedy.rows_lost)
+            steps += [f"blank {counted(remedy.cells_blanked, 'cell')}"] * bool(remedy.cells_blanked)
+            whose = ", at you and your peers together" * bool(exposure.shared.any())
+            sentences.append(f"Your node would {listed(steps)}, which loses {remedy.cost:.1%} of the values{whose}.")
         share = remedy.cost
-        if remedy.cost and not self.screening.exposure.is_final:
+        if remedy.cost and not exposure.is_final:
             sentences.append("That counts your side alone, and the loss may be larger once rows are linked.")
             if (share := max(share, self._loss_when_linked())) > remedy.cost:
                 sentences.append(f"If your peers have as many blanks as you, expect about {share:.1%}.")
@@ -58,6 +59,8 @@ class Verdict:
             if self.screening.proposals[0].cohort.needs.bootstrap:
                 sentences.append("That rules out the bootstrap that the study asks for.")
         sentences.append("This is recommended." if share <= CHEAP else "That is too much to recommend.")
+        if not exposure.is_final:
+            sentences.append(f"You are asked again if linkage raises your loss above {max(CHEAP, share + DRIFT):.0%}.")
         return Cost(" ".join(sentences), share, share <= CHEAP)
 
     def _loss_when_linked(self) -> float:

@@ -18,5 +18,5 @@ class Progress(Protocol):
         ...
 
     def held(self, node: str, rules: Sequence[str]) -> None:
-        """A node waits for its custodian."""
+        """A node waits for its custodian or, if there are no rules, has its answer and works on."""
         ...

@@ -79,6 +79,16 @@ class Protection:
 
 
 @dataclass(frozen=True)
+class Screened:
+    """What a node's linked peers are told of one screening."""
+
+    tripped: Sequence[tuple[str, Collection[str]]] = ()
+    """Each rule that trips, with the peers whose people it may concern."""
+    protects: bool = False
+    """Whether the custodian has already chosen protection that clears them."""
+
+
+@dataclass(frozen=True)
 class PeerFinding:
     """A rule that tripped on shared rows at another of their holders."""
 
@@ -97,8 +107,8 @@ class Review(Protocol):
         """Return once anything that depends on the data may leave. There is no preview if the data has a fault."""
         ...
 
-    def screen(self, exposure: Exposure) -> Sequence[tuple[str, bool]]:
-        """Apply the rules. Return those that trip, each with whether it concerns shared rows."""
+    def screen(self, exposure: Exposure) -> Screened:
+        """Apply the rules."""
         ...
 
     def settle(self, at_peers: Sequence[PeerFinding], announce: Announce) -> Protection | None:

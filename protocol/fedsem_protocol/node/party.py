@@ -9,7 +9,7 @@ from fedsem_base.errors import DataError, FedsemError
 from fedsem_estimation.statistics.needs import SITE
 from fedsem_protocol.crypto.identity import COORDINATOR, Identity
 from fedsem_protocol.node import kept_rows
-from fedsem_protocol.node.custody import Custodian, Dataset, Review
+from fedsem_protocol.node.custody import Custodian, Dataset, Review, Screened
 from fedsem_protocol.node.evaluator import QueryEvaluator
 from fedsem_protocol.node.link_people import PersonLinker
 from fedsem_protocol.node.linked_data import LinkedData
@@ -79,7 +79,7 @@ def _resume(session: NodeSession, review: Review) -> tuple[LinkedData, Seeds, Cl
     kept = review.resume()
     linked, clearance = kept_rows.restored(kept, session, _dataset(session))
     session.meet()
-    return linked, swap_reports(session, linked.segments, 0, [], is_clear=True).seeds, clearance
+    return linked, swap_reports(session, linked.segments, 0, Screened()).seeds, clearance
 
 
 def _dataset(session: NodeSession) -> Dataset:

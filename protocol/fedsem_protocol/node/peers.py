@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fedsem_base.errors import FederationError
 from fedsem_protocol.crypto.diffie_hellman import DIGEST_BYTES, multiplied, to_points
 from fedsem_protocol.crypto.keys import fresh_secret
-from fedsem_protocol.node.custody import PeerFinding
+from fedsem_protocol.node.custody import PeerFinding, Screened
 from fedsem_protocol.node.segments import Segment
 from fedsem_protocol.node.session import NodeSession
 from fedsem_protocol.wire.codec import encode, violation
@@ -23,6 +23,7 @@ class Reports:
     seeds: Seeds
     findings: list[PeerFinding]
     all_clear: bool
+    any_protects: bool
 
 
 def swap_notes(
@@ -69,9 +70,7 @@ def swap_flags(session: NodeSession, purpose: str, flag: bool) -> bool:
     return any([flag, *session.swap(purpose, dict.fromkeys(_other_linkers(session), flag), bool).values()])
 
 
-def swap_reports(
-    session: NodeSession, segments: Sequence[Segment], turn: int, tripped: list[str], *, is_clear: bool
-) -> Reports:
+def swap_reports(session: NodeSession, segments: Sequence[Segment], turn: int, own: Screened) -> Reports:
     """The first turn also confirms the segments, and hands each one's seed from its first sharer to the others."""
     common, confirmed = _by_peer(session, segments), () if turn else segments
     sharers = {segment: list(session.roster.sharers(segment.holders, segment.of_clusters)) for segment in confirmed}
@@ -84,7 +83,8 @@ def swap_reports(
             SegmentConfirmation(each.holders, each.digest, seeds.get(each) if peer in sharers[each] else None)
             for each in ours[peer]
         ]
-        return Report(tripped if peer in common else [], is_clear, confirmations)
+        rules = {rule for rule, peers in own.tripped if peer in peers and peer in common}
+        return Report(sorted(rules), not own.tripped, own.protects, confirmations)
 
     reports: dict[str, Report] = session.swap(f"report {turn}", {peer: report(peer) for peer in ours}, Report)
     for peer, theirs in reports.items():
@@ -95,7 +95,8 @@ def swap_reports(
                     raise violation(f"{peer} gave no seed for shared rows")
                 seeds[segment] = confirmation.seed
     findings = [PeerFinding(peer, rule) for peer, theirs in reports.items() for rule in theirs.rules]
-    return Reports(seeds, findings, is_clear and all(theirs.is_clear for theirs in reports.values()))
+    all_clear = not own.tripped and all(theirs.is_clear for theirs in reports.values())
+    return Reports(seeds, findings, all_clear, any(each.protects for each in reports.values()))
 
 
 def _other_linkers(session: NodeSession) -> list[str]:

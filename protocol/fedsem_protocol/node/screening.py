@@ -16,12 +16,13 @@ def screen(session: NodeSession, review: Review, linked: LinkedData) -> tuple[Li
     """Return the rows that may be released, the seeds of their masks, and what may be asked about them."""
     unprotected, seeds = linked, Seeds()
     for turn in range(_MOST_TURNS):
-        tripped = review.screen(linked.exposure)
-        shared = sorted({rule for rule, is_shared in tripped if is_shared})
-        reports = swap_reports(session, linked.segments, turn, shared, is_clear=not tripped)
+        screened = review.screen(linked.exposure)
+        reports = swap_reports(session, linked.segments, turn, screened)
         seeds |= reports.seeds
-        protection = review.settle(reports.findings, session.announce)
-        if reports.all_clear or not swap_flags(session, f"protects {turn}", protection is not None):
+        # No custodian is asked about rows that a peer is about to change.
+        waits = reports.any_protects and not screened.protects
+        protection = None if waits else review.settle(reports.findings, session.announce)
+        if reports.all_clear or not swap_flags(session, f"protects {turn}", waits or protection is not None):
             clearance = review.clear(reports.findings, session.announce)
             if session.needs.has_subclusters:
                 clearance = structs.replace(clearance, by_stratum=False)

@@ -39,7 +39,7 @@ class NodeSession:
         channel.keys.update(keys)
         self.roster = Roster(job.needs, job.members)
         self.keyring = Keyring(self.name, envelope.header.digest)
-        self._turns = Counter[str]()
+        self._turns, self._is_held = Counter[str](), False
         self._coordinator_key, self._reported = opening.key, time.monotonic()
 
     @property
@@ -80,6 +80,7 @@ class NodeSession:
         )
 
     def answer(self, message: Message) -> None:
+        self._is_held = isinstance(message, Held) and bool(message.rules)
         self.channel.send(COORDINATOR, message)
 
     def announce(self, rules: Sequence[str]) -> None:
@@ -101,6 +102,8 @@ class NodeSession:
 
     def swap(self, purpose: str, contents: Mapping[str, object], kind: Any) -> dict[str, Any]:
         """Tell each of these peers something, encrypted, and hear the like from each."""
+        if self._is_held and contents:  # A peer may be held for days, and this node must not seem to be.
+            self.answer(Held(()))
         for peer, content in contents.items():
             self.tell(peer, purpose, content)
         self.channel.await_all(contents)

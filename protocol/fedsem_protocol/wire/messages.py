@@ -144,14 +144,16 @@ class Report(Struct, frozen=True, forbid_unknown_fields=True):
     """What a node tells each other linking node, encrypted, each time that it has applied its rules."""
 
     rules: list[_Short]
-    """Those that tripped on shared rows. Only a node that shares some is told."""
+    """Those that tripped on rows which the receiver shares."""
     is_clear: bool
+    protects: bool
+    """Whether it will change the rows in this turn, on an answer that its custodian has already given."""
     segments: list[SegmentConfirmation] = []
     """Only the first report has these."""
 
 
 class Held(Message, frozen=True):
-    """This may come at any time, and is not a round's answer."""
+    """This may come at any time, and is not a round's answer. With no rules, it says that the hold is over."""
 
     kind = "held"
 

@@ -1,0 +1,73 @@
+"""Linked custodians who answer differently are asked only about what concerns them, and still stands."""
+
+import threading
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from fedsem_node.descriptions import describe_hold
+from fedsem_node.disclosure import Hold
+from tests.party_node.policy.consortium import Consortium
+from tests.party_node.policy.desk import normal, take
+from tests.protocol.harness import Network, Permissive, Silent, dataset, needs_of
+from tests.protocol.layouts import factor_data, punch_holes
+
+MODEL = "f =~ x1 + x2 + x3\ng =~ x4 + x5 + x6"
+
+
+def studied(folder, seed, people, answers):
+    """The clinic has three items of everyone, and each school the other three of its own `people`."""
+    rng = np.random.default_rng(seed)
+    columns = punch_holes(rng, factor_data(rng, 600, 6), 0.05) | {"id": np.arange(600)}
+    items = [{name: columns[name] for name in ("id", *names)} for names in (("x1", "x2", "x3"), ("x4", "x5", "x6"))]
+    consortium = Consortium(
+        folder, {name: take(items[0], rows) for name, rows in people.items()} | {"clinic": items[1]}
+    )
+    for name, site in consortium.sites.items():
+        site.answer = answers.get(name, "approve")
+    consortium.study(MODEL, missing="fiml")
+    return consortium.sites
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nobody_is_asked_about_people_whom_a_peer_protects_anyway(tmp_path, seed):
+    sites = studied(tmp_path, seed, {"north": slice(None)}, {"north": "protect"})
+    assert "small-stratum" in sites["north"].found
+    assert len(sites["clinic"].asked) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_finding_goes_only_to_the_peers_who_share_its_people(tmp_path, seed):
+    sites = studied(tmp_path, seed, {"north": slice(300), "south": slice(300, None)}, {"north": "protect"})
+    causes = {name: {each.cause for request in site.asked for each in request.findings} for name, site in sites.items()}
+    assert "at clinic" in causes["south"] and "at south" in causes["clinic"]
+    assert "at clinic" not in causes["north"]
+    assert all(len(site.asked) <= 2 for site in sites.values())
+
+
+def test_a_second_request_says_why_it_comes(tmp_path):
+    clinic = studied(tmp_path, 0, {"north": slice(None)}, {})["clinic"]
+    first, second = clinic.asked
+    assert (first.follows, second.follows) == (None, 1)
+    now = datetime.now(UTC)
+    assert "You have answered this in hold 1" in "\n".join(describe_hold(Hold(2, second, "waiting", False, now, now)))
+
+
+def test_a_node_that_has_its_answer_is_not_shown_as_held_while_a_peer_is():
+    freed = threading.Event()
+
+    class Deciding(Permissive):
+        def settle(self, at_peers, announce):
+            announce(["review"])
+            assert self.data.table.names == ("x",) or freed.wait(10)
+
+    class Watching(Silent):
+        def held(self, node, rules):
+            if (node, rules) == ("x", ()):
+                freed.set()
+
+    columns, found = normal(50, "xy"), [("leverage", True)]
+    sites = {name: Deciding(dataset({name: columns[name]}, keys=range(50)), findings=found) for name in columns}
+    with Network(sites).statistics(needs_of("xy"), progress=Watching()) as statistics:
+        assert statistics.summary.groups[0].rows == 50
