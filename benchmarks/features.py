@@ -30,7 +30,7 @@ class Feature:
     def flags(self) -> Iterator[str]:
         for name, value in self.options.items():
             yield f"--{name.replace('_', '-')}"
-            if value is not True:
+            if value is not True or name == "ordered":
                 yield str(value)
 
 
@@ -54,6 +54,8 @@ def features(seed: int) -> list[Feature]:
     labelled = f"{model}\nf1 ~ a*f0\nf2 ~ b*f1\nf3 ~ c*f2"
     levels = "level: 1\n{0}\nlevel: 2\n{0}"
     nested = fedsem.simulate(levels.format(factors(2, 4, "0.9*") + chain(2, "0.5*")), 6000, seed, cluster_size=12)
+    weighted = frame.with_columns(w=rng.uniform(0.5, 2, 6000))
+    items = simulated(10, 10, 6000, seed).select((pl.all() / 1.5).round().clip(-2, 2).cast(pl.Int8))
     return [
         Feature("4 groups, 24 variables", model, frame, {"group": "g", "group_equal": "loadings"}),
         Feature("invariance sequence", model, frame, {"group": "g", "invariance": True}),
@@ -66,6 +68,11 @@ def features(seed: int) -> list[Feature]:
         ),
         Feature("cluster-robust", factors(2, 4), nested, {"cluster": "cluster"}),
         *(Feature(name, model, frame, {"estimator": name}) for name in ("GLS", "WLS", "MLM", "MLR")),
+        Feature("a filter", model, frame, {"where": "g > 0 & x0_0 > -2"}, False),
+        Feature("a product", "x1_0 ~ x0_0 + x0_1 + x0_0:x0_1", frame),
+        Feature("sampling weights", model, weighted, {"sampling_weights": "w"}),
+        Feature("bootstrap, 1,000 draws", labelled, frame, {"se": "bootstrap"}, False),
+        Feature("ordinal, 100 items", factors(10, 10), items, {"ordered": True}, False),
         Feature("constraints", f"{labelled}\na == b^2\nc > 0.6", frame),
         Feature("Monte Carlo intervals", labelled, frame, {"effects": True, "monte_carlo": 20_000}, False),
         Feature("modification indices, 150 variables", wide_model, wide, {"modification_indices": True}),
