@@ -4,7 +4,7 @@ import os
 import random
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
-from http.client import HTTPException
+from http.client import BadStatusLine, HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -83,10 +83,14 @@ class HttpClient:
         settings: dict[str, Any] = {"maxsize": _IDLE_CONNECTIONS, "timeout": _SILENT_SECONDS, "retries": False}
         if self._proxy is None:
             return urllib3.PoolManager(ssl_context=self._roots, **settings).connection_from_url(self.url)
-        login = self._proxy.auth and unquote(self._proxy.auth)
+        target = urllib3.util.parse_url(self.url)
+        headers = {"Host": f"{target.host}:{target.port or 443}"}  # Python 3.11 would leave it out of CONNECT.
+        if self._proxy.auth:
+            user, _, password = map(unquote, self._proxy.auth.partition(":"))
+            headers["Proxy-Authorization"] = f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}"
         return urllib3.ProxyManager(
             self._proxy._replace(auth=None).url,
-            proxy_headers={"Proxy-Authorization": f"Basic {b64encode(login.encode()).decode()}"} if login else None,
+            proxy_headers=headers,
             ssl_context=self._roots,
             **settings,
         ).connection_from_url(self.url)
@@ -96,6 +100,8 @@ def _cause(error: BaseException) -> str:
     """Give the system's own words. Those that urllib3 wraps around them vary, as they name objects in memory."""
     while not isinstance(error, OSError | HTTPException) and (inner := error.__cause__ or error.__context__):
         error = inner
+    if type(error) is BadStatusLine:  # It would quote whatever the server sent.
+        return "the answer is not HTTP"
     return str(error) or type(error).__name__
 
 

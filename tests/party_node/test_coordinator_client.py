@@ -40,6 +40,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_CONNECT(self):
         self.server.seen.append((self.path, self.headers["Proxy-Authorization"]))
+        if self.headers["Host"] != self.path:
+            self.server.statuses.insert(0, 400)
         if self.server.statuses:
             self.send_error(self.server.statuses.pop(0))
             return
@@ -140,6 +142,19 @@ def test_a_proxys_password_is_sent_as_utf8(serve, tmp_path, monkeypatch, written
     monkeypatch.setenv("HTTPS_PROXY", f"http://site:{written}@127.0.0.1:{proxy.server_port}")
     ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
     assert proxy.seen[0][1] == "Basic " + base64.b64encode("site:pä€ @/:".encode()).decode()
+
+
+def test_a_proxys_user_needs_no_password(serve, tmp_path, monkeypatch):
+    secure, proxy = serve(secure=True), serve()
+    monkeypatch.setenv("HTTPS_PROXY", f"http://site@127.0.0.1:{proxy.server_port}")
+    ask(f"https://localhost:{secure.server_port}", tmp_path / "ca.pem")
+    assert proxy.seen[0][1] == "Basic " + base64.b64encode(b"site:").decode()
+
+
+def test_an_answer_that_is_not_http_is_not_quoted(serve, monkeypatch):
+    monkeypatch.setattr(Handler, "do_POST", lambda handler: handler.wfile.write(b"SSH-2.0 \x1b[2J\r\n"))
+    with pytest.raises(FederationError, match=r"\d: the answer is not HTTP\. "):
+        ask(f"http://127.0.0.1:{serve().server_port}")
 
 
 @pytest.mark.parametrize("is_proxy", [False, True])
