@@ -156,9 +156,10 @@ class FitContext:
         free = np.concatenate([np.ones(len(initial.mean), bool), *(mask.ravel() for mask in masks)])
         informed = free.copy()
         informed[-self.unseen[index].size :] &= ~self.unseen[index].ravel()
-        # Moments that no estimate rests on are wanted to a share of their size, not of their standard errors.
+        # Moments that no estimate or scaled test rests on are wanted to a share of their size, not of their errors.
         fewest = data.subset.pairs[~self.unseen[index]].min()
-        leeway = LEEWAY if self.needs_saturated_x else max(LEEWAY, _MOMENT_PRECISION * np.sqrt(fewest))
+        is_used = self.needs_saturated_x or self.estimator.scaled_test
+        leeway = LEEWAY if is_used else max(LEEWAY, _MOMENT_PRECISION * np.sqrt(fewest))
         problem = SaturatedProblem(data.objective, data.subset.rows, len(initial.mean), informed, free, leeway)
         start = yield from problem.evaluate(pack(initial))
         if start is None:
