@@ -73,7 +73,7 @@ class SingledOut:
     shortfalls: list[float]
     """About how many more units each of those must cover."""
     is_lasting: bool = False
-    """Whether earlier sets alone give some of the atoms too high a hat value. No change to the new ones lowers it."""
+    """Whether earlier sets alone give some of the atoms too high a hat value."""
 
 
 def singled_out(

@@ -28,7 +28,7 @@ class Exposed:
     """What the release conflicts with, in words."""
     is_shared: bool
     is_lasting: bool
-    """Whether it would remain, whichever of them were left out."""
+    """Whether earlier releases alone expose some of them."""
 
 
 def differences(proposal: Proposal) -> Iterator[Concern]:

@@ -52,7 +52,7 @@ class Concern:
     rations: bool = False
     """Whether it clears if a study's higher moments are released model by model."""
     is_lasting: bool = False
-    """Whether some of it comes of earlier releases alone, so that leaving out further rows is of no use."""
+    """Whether some of it comes of earlier releases alone, so that leaving out further rows seldom clears it."""
 
 
 def listed(names: Sequence[str], most: int = 1000) -> str:

@@ -41,8 +41,8 @@ class Cost:
 
 
 AWAITED = Cost(
-    "The cost is still being worked out, which takes a running node a few seconds. If you protect without it, and it "
-    "proves too much to recommend, you are asked again.",
+    "The cost is still being worked out. That mostly takes seconds, but may have to wait until the job next runs. "
+    "If you protect without it, and it proves too much to recommend, you are asked again.",
     None,
     False,
     is_known=False,

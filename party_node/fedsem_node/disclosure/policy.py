@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from fedsem_protocol.wire.job import Job
 from fedsem_protocol.wire.transport import StudyNews, StudySync
 
 _DAY_SECONDS = 24 * 3600
+_SEARCH_TIME = timedelta(minutes=1)
+"""An older hold that lacks its cost is unlikely to get it in the next seconds."""
 _POLL_SECONDS = 0.05
 _GAP_STEP = 10**9
 """A ledger that has gone on after a gap counts as newer than any copy from before it."""
@@ -76,7 +79,10 @@ class Policy:
     def show_waiting(self, patience: float) -> list[Hold]:
         """Give the waiting holds for the custodian to read, after up to `patience` seconds for any missing cost."""
         deadline = time.monotonic() + patience
-        while any(hold.request.lacks_cost for hold in self.waiting()) and time.monotonic() < deadline:
+        recent = datetime.now(UTC) - _SEARCH_TIME
+        while time.monotonic() < deadline and any(
+            each.request.lacks_cost and each.created > recent for each in self.waiting()
+        ):
             time.sleep(_POLL_SECONDS)
         waiting = self.waiting()
         if not any(hold.request.is_cost_unseen for hold in waiting):

@@ -27,6 +27,8 @@ _DEAR = 0.15
 _WORTH_OF_LASTING = 0.12
 """Few people allow few sets. So where every remedy is dear, rows that serve again may cost this much more."""
 _MOST_STEPS = 25
+_MOST_LASTING_STEPS = 4
+"""A finding that earlier releases alone cause goes within so many steps, if at all."""
 
 Pending = list[tuple[Proposal, Concern]]
 
@@ -110,8 +112,8 @@ class Protector:
         yield from ((whole, _Tactic(room)) for room in (1.5, 4))
 
     def _followed(self, plan: Plan, tactic: _Tactic, most: float) -> Remedy | None:
-        """Give up once the cost is over `most`, or a finding turns up that leaving rows out cannot clear."""
-        step, merging = None, Pending()
+        """Give up once the cost is over `most`, or a finding outlasts the steps that might clear it."""
+        step, has_merged, lasting_steps = None, False, 0
         for steps in range(_MOST_STEPS):
             if (cost := 1 - plan.cells / self._all.cells) > most:
                 return None
@@ -123,13 +125,14 @@ class Protector:
                 pending = [(each, found) for each in screening.proposals for found in differences_in_any_columns(each)]
             if not pending:
                 blanked = replace(self._all, kept=plan.kept).cells - plan.cells
-                is_merge = steps == 1 and bool(merging)
+                is_merge = steps == 1 and has_merged
                 return Remedy(step or plan, int((~plan.kept).sum()), blanked, cost, plan.is_rationed, is_merge)
-            if any(concern.is_lasting for _, concern in pending):
+            lasting_steps += any(concern.is_lasting for _, concern in pending)
+            if lasting_steps == _MOST_LASTING_STEPS:
                 return None
-            if merging := rare:
-                after = self._merged(plan, screening.exposure, merging, tactic)
-                step = step or (after if any(concern.finding.shared for _, concern in merging) else None)
+            if has_merged := bool(rare):
+                after = self._merged(plan, screening.exposure, rare, tactic)
+                step = step or (after if any(concern.finding.shared for _, concern in rare) else None)
             else:
                 after = self._lessened(plan, pending, tactic)
             if (after.cells, after.is_rationed) == (plan.cells, plan.is_rationed):

@@ -96,6 +96,8 @@ class Rulings:
             if hold.state == "expired":
                 raise RefusedError("hold-expired", f"Hold {hold.id} expired before the custodian decided.")
             if hold.state == "withdrawn":
+                if self._cancelled.is_set():  # A new hold would outlive the job, or replace a later attempt's.
+                    raise SessionEnded
                 hold = self._waiting(request)
             elif hold.state != "waiting":
                 return

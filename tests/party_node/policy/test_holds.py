@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import date
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from pydantic import ValidationError
 from fedsem_base.errors import RefusedError
 from fedsem_estimation.statistics.preparation import Preparation
 from fedsem_node.descriptions import describe_hold
-from fedsem_node.disclosure import Application, Policy, Rules
+from fedsem_node.disclosure import Application, Policy, Rules, protection
 from fedsem_node.disclosure.plans import Plan
 from fedsem_node.disclosure.protection import Protector
 from fedsem_node.disclosure.verdict import HOPELESS
@@ -25,6 +26,7 @@ from fedsem_protocol.crypto.identity import fingerprint
 from fedsem_protocol.node.custody import PeerFinding
 from fedsem_protocol.wire.link import SessionEnded
 from fedsem_protocol.wire.transport import StudyFit, StudyNews
+from tests.party_node.policy.consortium import Consortium
 from tests.party_node.policy.desk import NO_ROSTER, dataset, exposure, ignore, job, normal, release, terms
 
 PLAIN = dataset(normal(100))
@@ -118,7 +120,46 @@ def test_the_search_gives_up_on_people_whom_earlier_sets_alone_expose(node, sear
     monkeypatch.setattr("fedsem_node.disclosure.family._MOST_SEARCHED", 0)
     assert node.run(job(data), data=data, rules=NO_ROSTER, rows=row[100:]) == [["differencing"]]
     assert node.policy.waiting()[0].request.protection == HOPELESS
-    assert len(searches) < 5
+    assert len(searches) < protection._MOST_STEPS
+
+
+def cost_after_four_jobs(folder, seed=1):
+    rng = np.random.default_rng(seed)
+    columns = normal(150, "abcdefgh", seed) | {
+        "z": rng.random(150),
+        "sex": rng.choice(list("fmx"), 150, p=[0.5, 0.44, 0.06]),
+    }
+    consortium, most = Consortium(folder, {"school": columns}), Preparation("z > 0.05")
+    site = consortium.sites["school"]
+    for site.answer, variables, needs in [
+        ("protect", "bcdfh", {}),
+        ("protect", "gh", {"preparation": most}),
+        ("protect", "abcdefgh", {"preparation": most, "group": "sex"}),
+        ("approve", "abcdgh", {"preparation": most}),
+        ("protect", "ce", {"preparation": Preparation("z > 0.02"), "missing": "fiml"}),
+    ]:
+        consortium.products(variables, **needs)
+    return site.asked[0].protection.share
+
+
+def test_the_search_outlasts_a_finding_that_earlier_sets_cause_for_a_step(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedsem_node.disclosure.family._MOST_SEARCHED", 0)
+    monkeypatch.setattr("fedsem_node.disclosure.formats.secrets", SimpleNamespace(token_bytes=bytes))
+    assert cost_after_four_jobs(tmp_path / "patient") < 0.05
+    monkeypatch.setattr(protection, "_MOST_LASTING_STEPS", 1)
+    assert cost_after_four_jobs(tmp_path / "hasty") > 0.1
+
+
+def test_a_job_that_is_cancelled_during_the_search_leaves_no_hold(node, monkeypatch):
+    remedy = Protector.remedy
+
+    def after_the_job_has_ended(protector):
+        node.policy.sync_studies(lambda told: StudyNews({}, (), over=told.held))
+        return remedy(protector)
+
+    monkeypatch.setattr(Protector, "remedy", after_the_job_has_ended)
+    assert protected(node.policy, job(RARE), RARE, ignore) is None
+    assert node.policy.waiting() == []
 
 
 def test_a_restart_during_the_search_adds_the_cost_to_the_same_hold(node, monkeypatch):
