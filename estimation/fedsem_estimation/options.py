@@ -70,7 +70,7 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(as_list), Field(max_length=1
 class Options(BaseModel):
     """How to fit a model. Names follow lavaan's, with `_` for `.`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     preset: Preset = Field(default="sem", description="The defaults of lavaan's function of this name.")
     estimator: Literal[tuple(ESTIMATORS)] = Field(  # type: ignore[valid-type]
