@@ -34,9 +34,15 @@ def signals(screening: Screening) -> list[str]:
 
 def across_nodes(node: str, screening: Screening, own: Sequence[str], at_peers: Sequence[PeerFinding]) -> list[Finding]:
     told = [(each.node, *each.rule.split()) for each in (*(PeerFinding(node, each) for each in own), *at_peers)]
-    crossed, weighted = set[str](), set[str]()
+    crossed, weighted, exposure = set[str](), set[str](), screening.exposure
+    # Columns can coincide only at nodes that hold the same people, or the same clusters.
+    pairs = [
+        (one, other)
+        for one, other in permutations(told, 2)
+        if exposure.cluster is not None or any({one[0], other[0]} <= set(holders) for holders in exposure.holders)
+    ]
     for reach in (Reach(proposal.cohort) for proposal in screening.proposals):
-        for (one, kind, *first), (other, its_kind, *second) in permutations(told, 2):
+        for (one, kind, *first), (other, its_kind, *second) in pairs:
             if one != other and kind == its_kind == _SLICE:
                 degree, places = (int(mine) + int(its) for mine, its in zip(first, second, strict=True))
                 crossed |= {one, other} if degree <= reach.most_degree and places <= reach.most_places else set()
