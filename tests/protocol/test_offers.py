@@ -12,6 +12,7 @@ from fedsem_protocol.wire.transport import ANYONE, CatalogColumn, CatalogEntry
 
 X, Y, Z, BIG_X, BIG_Y = (CatalogColumn(name, "number") for name in "xyzXY")
 SEX = CatalogColumn("sex", "category", levels=("0", "1"))
+SHARED_SEX, BOTH = structs.replace(SEX, shareable=True), ("linking", "missingness")
 
 
 def site(node, *columns, key="id", consents=("linking",), name="data"):
@@ -29,6 +30,13 @@ def needs(model="y ~ x", **options):
         ([site("a", X), site("b", Y, consents=())], needs(), "no-consent-linking", "b/data"),
         ([site("a", X), site("b", Y)], needs(missing="fiml"), "no-consent-missingness", "a/data"),
         ([site("a", X, SEX), site("b", Y)], needs(group="sex"), "not-shareable", "a/data"),
+        (
+            [site("a", X, SHARED_SEX, consents=BOTH), site("b", X, SEX, consents=BOTH), site("c", Y, consents=BOTH)],
+            needs("y ~~ x", group="sex", missing="fiml"),
+            "not-shareable",
+            "b/data",
+        ),
+        ([site("a", X), site("b", Y)], needs(ordered=True), "conditional-x-split", "a and b"),
         ([site("a", X), site("a", Y, name="more")], needs(), "two-datasets-at-one-node", "a/data, a/more. Name"),
         ([site("a", X, Y, Z)], needs(group="z"), "not-a-category", "a/data"),
         ([site("a", X, Y)], needs(group="@site"), "no-consent-trusted", "a/data.*Group by a column"),

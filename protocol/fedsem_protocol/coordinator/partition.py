@@ -55,9 +55,7 @@ class Segmentation:
         if not (needs.ordered and self.split):
             return
         nodes = " and ".join(self.split[0])
-        if covariates := [name for some in needs.conditioning for name in some]:
-            message = f"Probit regressions on {', '.join(covariates):.200} need whole rows, but {nodes} each hold part."
-            raise UnsupportedError("conditional-x-split", f"{message} Set conditional_x=False to model them jointly.")
+        roster.require_no_covariates(self.split[0])
         for name in (*roster.products, *(name for holders in self.linked for name in roster.split_sums(holders))):
             message = (
                 f"With ordinal variables, {name} must be made from the columns of one node, and {nodes} hold parts."

@@ -184,9 +184,23 @@ class Roster:
     def unshareable(self, node: str) -> list[str]:
         """The label columns that this node would have to tell a linked peer, and may not."""
         peers = next((nodes for nodes in self._namespaces if node in nodes), ())
-        needed = [name for name in self.needs.label_columns if self.label_holders(peers, name)[:1] == (node,)]
-        lacked = [name for name in needed if not self.is_usable(self.label_holders(peers, name), False)]
+        lacked = []
+        for name in self.needs.label_columns:
+            having = self.label_holders(peers, name)
+            # An earlier holder tells it instead, unless it has the same columns, and so presumably other people.
+            is_teller = (
+                node in having and len({self.offers[each].columns for each in having[: having.index(node) + 1]}) == 1
+            )
+            is_wanted = not self.is_usable(having, False) or (self.needs.missing == "fiml" and having != peers)
+            lacked += [name] * (is_teller and is_wanted)
         return [name for name in lacked if self.is_usable(peers, False) and not self.may_share(node, name)]
+
+    def require_no_covariates(self, sharers: Iterable[str]) -> None:
+        """The scores of a probit regression are not polynomials, so they cannot be had from these nodes' shares."""
+        if self.needs.ordered and (covariates := [name for some in self.needs.conditioning for name in some]):
+            nodes = " and ".join(sharers)
+            message = f"Probit regressions on {', '.join(covariates):.200} need whole rows, but {nodes} each hold part."
+            raise UnsupportedError("conditional-x-split", f"{message} Set conditional_x=False to model them jointly.")
 
     def may_share(self, node: str, column: str) -> bool:
         return self.needs.label_expressions[column].names <= set(self.offers[node].shareable)
@@ -211,6 +225,10 @@ class Roster:
                 f"No dataset has all of the columns, and {' and '.join(keyless) or 'the others'} cannot be linked: "
                 "that takes a key in a namespace that another dataset has too. Ask the custodians to declare one.",
             )
+        if needs.missing == "listwise" and not any(
+            self._whole[node].issuperset(needs.variables) for node in self.nodes
+        ):
+            self.require_no_covariates(filter(self.variables, self.person_linkers))
 
     @cached_property
     def _columns(self) -> dict[str, set[str]]:
