@@ -132,6 +132,9 @@ class Permissive:
     def resume(self):
         return self.kept
 
+    def begin_fit(self):
+        pass
+
     def spend(self, numbers):
         self.spent += numbers
 

@@ -1,5 +1,6 @@
 """The custodian's part in one attempt: agreement, screening, protection, and the entry in the ledger."""
 
+import sqlite3
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -132,13 +133,15 @@ class JobReview:
     def resume(self) -> bytes:
         with self._store.reading() as db:
             rows = studies.kept(db, self._store.vault, self._job)
-        if self._job.analysis and self._job.analysis.bootstrap:
-            with self._store.transaction(durable=True) as db:
-                studies.spend_draws(db, self._job)
-        if self._job.analysis and self._job.analysis.ordered:
-            self.spend(0)
+        with self._store.transaction() as db:
+            self._charge_fit(db)
+            db.rollback()  # A peer may still refuse the fit, and then nothing leaves.
         self._on_cleared([])
         return rows
+
+    def begin_fit(self) -> None:
+        with self._store.transaction(durable=True) as db:
+            self._charge_fit(db)
 
     def spend(self, numbers: int) -> None:
         with self._store.transaction(durable=True) as db:
@@ -151,9 +154,14 @@ class JobReview:
             raise FederationError("protocol-violation", "The job has not been screened.")
         return self._verdict
 
+    def _charge_fit(self, db: sqlite3.Connection) -> None:
+        studies.spend_draws(db, self._job)
+        if self._job.analysis and self._job.analysis.ordered:
+            studies.spend(db, self._store.vault, self._job, 0, self._spent)
+
     def _judged(self, exposure: Exposure) -> Verdict:
         screening = Screening.of(self._store, self._application, exposure, self._is_rationed)
-        return Verdict(screening, self._rulings, is_only_node=len(self._job.members) == 1)
+        return Verdict(screening, self._rulings, self._application)
 
     def _needs_answer(self, verdict: Verdict) -> bool:
         """An earlier answer `protect` serves if protection is cheap, is under way, or costs no more than was shown."""

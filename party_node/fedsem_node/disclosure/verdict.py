@@ -1,9 +1,11 @@
 """One screening beside the custodian's decisions: what is still open, and what protecting it would take."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 
+from fedsem_node.disclosure.application import Application
 from fedsem_node.disclosure.findings import Finding, listed
 from fedsem_node.disclosure.holds import AWAITED, Cost
 from fedsem_node.disclosure.merging import loss_when_linked
@@ -18,8 +20,8 @@ HOPELESS = Cost("Leaving rows out cannot clear this, so protecting would end the
 
 
 class Verdict:
-    def __init__(self, screening: Screening, rulings: Rulings, is_only_node: bool) -> None:
-        self.screening, self._rulings, self._is_only_node = screening, rulings, is_only_node
+    def __init__(self, screening: Screening, rulings: Rulings, application: Application) -> None:
+        self.screening, self._rulings, self._application = screening, rulings, application
         self.findings = screening.findings
         self._remedies: dict[tuple[Finding, ...], Remedy | None] = {}
 
@@ -70,7 +72,18 @@ class Verdict:
         if exposure.observed is None or is_own.all() or not is_own.any():
             return 0
         groups = next((labels.codes for labels in exposure.groups.values()), np.zeros(len(exposure.rows), int))
-        return loss_when_linked(exposure.observed, is_own, groups, proposal.rules.fewest)
+        parts = self._unseen_parts()
+        cells = groups.astype(np.int64) * parts + np.arange(len(groups)) % parts
+        return loss_when_linked(exposure.observed, is_own, cells, proposal.rules.fewest)
+
+    def _unseen_parts(self) -> int:
+        """Patterns are merged apart in each group, and at each of the peers that have the same columns."""
+        roster, node = self._application.roster, self._application.node
+        own, needs = roster.offers[node].columns, roster.needs
+        alike = Counter(roster.offers[peer].columns for peer in roster.person_linkers)
+        sites = max((count for columns, count in alike.items() if columns != own), default=1)
+        is_grouped_by_peers = needs.group and not self.screening.exposure.groups
+        return -(-sites // alike.get(own, 1)) * (max(len(needs.groups or ()), 2) if is_grouped_by_peers else 1)
 
     def _remedy(self, checkpoint: Checkpoint) -> Remedy | None:
         if (pending := tuple(self.pending)) not in self._remedies:
@@ -84,4 +97,4 @@ class Verdict:
         approved = [each for each in own if each not in pending]
         protector = Protector(self.screening, lambda each: any(seen.covers(each) for seen in approved), checkpoint)
         remedy = protector.remedy()
-        return None if remedy and remedy.cost == 1 and self._is_only_node else remedy
+        return None if remedy and remedy.cost == 1 and len(self._application.job.members) == 1 else remedy

@@ -51,9 +51,9 @@ def _statistics(job: Job, roster: Roster, node: str, exposure: Exposure | None) 
     if ordinal := [name for name in variables if name in needs.ordered]:
         yield f"As they are ordinal, people are counted at each value of {listed(ordinal)}, and at each pair of values."
     if needs.ordered:
-        yield f"Each group adds up to {counted(needs.higher_moments, 'sum')}, each of a function of up to four values."
+        yield f"Each group adds at most {counted(needs.higher_moments, 'sum')} of functions of up to four values."
     elif needs.higher_moments:
-        yield f"Each group adds up to {counted(needs.higher_moments, 'sum')} of products of three or four values."
+        yield f"Each group adds at most {counted(needs.higher_moments, 'sum')} of products of three or four values."
     if needs.ordered and job.study:
         yield "A model with other covariates asks for further such sums, which count against the same limit."
     if job.study:

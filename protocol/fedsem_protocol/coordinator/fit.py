@@ -41,7 +41,9 @@ def in_study(outcome: Outcome) -> Outcome:
     """No option of a fit brings back the rows that its study dropped."""
     for result in by_name(outcome).values():
         for warning in (each for each in result["warnings"] if each["code"] == "rows-dropped"):
-            warning["message"] += " Any that the study itself dropped, going by all its variables, need a new study."
+            warning["message"] += (
+                " Or the study itself dropped them, going by its own variables and x. Those need a new study."
+            )
     return outcome
 
 

@@ -100,7 +100,7 @@ class Review(Protocol):
     """The custodian's part in one attempt. A method may wait for a decision, and raises `rejected` or `hold-expired`.
 
     A job that stands alone or opens a study calls `agree`; then `screen` and `settle` until no holder changes its rows;
-    then `clear` and `confirm`. A fit in a study calls `resume`.
+    then `clear` and `confirm`. A fit in a study calls `resume` and `begin_fit`.
     """
 
     def agree(self, preview: Callable[[], Exposure] | None, announce: Announce) -> None:
@@ -129,6 +129,10 @@ class Review(Protocol):
 
     def resume(self) -> bytes:
         """Return what `keep` stored, if the job's study is one that was agreed and has not ended."""
+        ...
+
+    def begin_fit(self) -> None:
+        """Charge the study for a fit's tables and bootstrap draws, now that every node has accepted it."""
         ...
 
     def spend(self, numbers: int) -> None:

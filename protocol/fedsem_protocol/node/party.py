@@ -49,7 +49,9 @@ def _serve(session: NodeSession) -> None:
     linked, seeds, clearance = _resume(session, review) if job.analysis else _agree_and_link(session, review)
     session.answer(Clear(clearance, linked.supplied(), linked.dataset.version))
     clears = session.from_every_node(session.next_request(Clears).envelopes, Clear)
-    if not job.analysis:
+    if job.analysis:
+        review.begin_fit()
+    else:
         review.confirm(_suppliers(session.name, linked, clears), session.announce)
         if job.study and (job.needs.higher_moments or not all(each.clearance.by_stratum for each in clears.values())):
             review.keep(kept_rows.encoded(linked, clearance))

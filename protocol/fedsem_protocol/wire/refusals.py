@@ -42,7 +42,7 @@ REFUSALS: dict[str, tuple[type[FedsemError], str]] = {
     "outside-study": (RefusedError, "{node} finds this fit outside the study that its custodian agreed to."),
     "budget-spent": (
         RefusedError,
-        "The study has had as many higher moments as the rules at {node} allow. Fit this model with estimator ML, "
+        "This model needs more higher moments than the rules at {node} leave the study. Fit it with estimator ML, "
         "with fewer items or groups, or without vcov; or ask for a new study that is approved as it is.",
     ),
     "bootstrap-withheld": (

@@ -99,7 +99,7 @@ def test_a_protected_study_fits_many_models_where_one_whole_matrix_is_too_much(t
     consortium = Consortium(tmp_path, {"ours": columns}, "protect")
     assert consortium.study(two_factors(items), **options).description["rows"] == 200
     assert fits_until_spent(consortium, [two_factors(items)] * 40, **options) > 12
-    with pytest.raises(RefusedError, match="as many higher moments"):
+    with pytest.raises(RefusedError, match="needs more higher moments"):
         consortium.fit_in_study(two_factors(items), **options, vcov=True)
 
 

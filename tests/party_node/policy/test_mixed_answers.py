@@ -1,6 +1,8 @@
 """Linked custodians who answer differently are asked only about what concerns them, and still stands."""
 
+import sqlite3
 import threading
+from contextlib import closing
 from datetime import UTC, datetime
 
 import numpy as np
@@ -52,6 +54,48 @@ def test_a_second_request_says_why_it_comes(tmp_path):
     assert (first.follows, second.follows) == (None, 1)
     now = datetime.now(UTC)
     assert "You have answered this in hold 1" in "\n".join(describe_hold(Hold(2, second, "waiting", False, now, now)))
+
+
+def test_a_clinic_foresees_that_patterns_are_merged_for_each_school_apart(tmp_path):
+    def forecast(name, people):
+        return studied(tmp_path / name, 0, people, {"clinic": "protect"})["clinic"].asked[0].protection.share
+
+    assert forecast("two", {"north": slice(300), "south": slice(300, None)}) > 1.5 * forecast(
+        "one", {"north": slice(None)}
+    )
+
+
+@pytest.mark.parametrize("is_at_clinic", [False, True])
+def test_dummies_can_coincide_only_at_nodes_that_share_people(tmp_path, is_at_clinic):
+    rng = np.random.default_rng(0)
+    girl, poor = rng.integers(0, 2, (2, 800))
+    school, clinic = normal(800, "xy") | {"girl": girl, "id": np.arange(800)}, {"id": np.arange(800)}
+    clinic |= normal(800, "wv", 1) | {"z": poor if is_at_clinic else rng.normal(size=800)}
+    tables = {"north": take(school, slice(400)), "south": take(school, slice(400, None)), "clinic": clinic}
+    consortium = Consortium(tmp_path, tables, "approve")
+    consortium.study("w + v ~ y + x + girl + z", estimator="MLR")
+    assert ("near-constant" in consortium.sites["clinic"].found) == is_at_clinic
+
+
+def test_a_fit_that_one_node_refuses_costs_the_others_nothing(tmp_path):
+    rng, items = np.random.default_rng(0), [f"q{number}" for number in range(8)]
+    trait = rng.normal(size=520)
+    columns = {name: (trait + rng.normal(size=520)).round().clip(-2, 2) for name in items}
+    consortium = Consortium(
+        tmp_path, {"large": take(columns, slice(450)), "small": take(columns, slice(450, None))}, "protect"
+    )
+    consortium.study(model := f"f =~ {' + '.join(items)}", ordered=True)
+
+    def budgets():
+        with closing(sqlite3.connect(tmp_path / "large.db")) as db:
+            return db.execute("SELECT budgets FROM studies").fetchall()
+
+    before = budgets()
+    with consortium.refusing("budget-spent"):
+        consortium.fit_in_study(model, ordered=True)
+    assert budgets() == before
+    consortium.fit_in_study("f =~ q0 + q1 + q2", ordered=True)
+    assert budgets() != before
 
 
 def test_a_node_that_has_its_answer_is_not_shown_as_held_while_a_peer_is():

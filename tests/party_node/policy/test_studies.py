@@ -141,7 +141,7 @@ def test_too_many_higher_moments_are_rationed_and_no_row_is_lost(tmp_path):
         fits.extend(consortium.fit_in_study("a ~ b + c + d", estimator="MLR") for _ in range(100))
     assert (refusal.value.code, len(fits) > 5) == ("budget-spent", True)
     consortium.study(variables=list(columns), estimator="MLR")
-    with pytest.raises(RefusedError, match="as many higher moments"):
+    with pytest.raises(RefusedError, match="needs more higher moments"):
         consortium.fit_in_study("a ~ b + c + d", estimator="MLR")
 
 
