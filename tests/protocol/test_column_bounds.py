@@ -9,8 +9,11 @@ from fedsem_estimation.analysis import Analysis
 from fedsem_estimation.options import Options
 from fedsem_estimation.statistics.cluster_queries import SubclusterContribution, blocks_of
 from fedsem_estimation.statistics.precision import Moments
-from fedsem_estimation.statistics.queries import Contribution, WithinContribution
+from fedsem_estimation.statistics.queries import Answer, Contribution, WithinContribution
 from fedsem_estimation.statistics.rows.pooled import TableStatistics
+from fedsem_estimation.statistics.summary import UnivariateMoments
+from fedsem_protocol.aggregation.fixed_point import GramScale
+from fedsem_protocol.coordinator.column_bounds import ColumnBounds
 from tests.protocol.harness import Network, dataset, table
 from tests.protocol.layouts import punch_holes
 from tests.protocol.test_fit import assert_equal_fits, pooled_fit
@@ -56,6 +59,19 @@ def test_a_bound_holds_however_far_the_earlier_point_and_is_tight_near_it(seed, 
     bound = new.bound_from(old.point, earlier, group.spread)
     assert longest <= bound * (1 + 1e-9)
     assert exponent > -6 or bound < 1.1 * longest
+
+
+def test_a_bound_would_show_a_lone_incomplete_row_if_it_were_not_coarse():
+    point, sent = Moments(np.zeros(2), np.eye(2)), set()
+    query = Contribution(point=point, rows="incomplete")
+    scale = GramScale(query, UnivariateMoments(np.array([400, 399]), np.zeros(2), np.ones(2)))
+    for value in (0.3, 1.7, 4.2):
+        row = np.array([value, 0])
+        answer, bounds = Answer(row, np.outer(row, row)), ColumnBounds(is_direct=False)
+        assert query.bound_from(point, answer, scale.spread) ** 0.5 == pytest.approx(value)
+        bounds.note([(scale, answer)])
+        sent.add(bounds.sharpened(scale).query.column_bound)
+    assert sent == {512}
 
 
 @pytest.mark.parametrize("rows, width, blanks, clusters", [(3000, 48, 0.02, 0), (4000, 24, 0, 1000)])

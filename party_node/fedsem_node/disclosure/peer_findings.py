@@ -69,7 +69,9 @@ def concerned(exposure: Exposure, concern: Concern, nodes: Collection[str]) -> C
     finding, rows = concern.finding, concern.rows
     if not finding.shared:
         return ()
-    if exposure.cluster is not None or concern.dilutions or len(rows) != finding.count:
+    # Only small sets are listed whole. Behind an extreme value, say, the next most extreme may be exposed too.
+    is_whole = finding.rule == "small-stratum" and len(rows) == finding.count and not concern.is_about_values
+    if exposure.cluster is not None or not is_whole:
         return nodes
     segments = np.unique(exposure.segment[np.isin(exposure.rows, rows) & exposure.shared])
     return {node for segment in segments.tolist() for node in exposure.holders[segment]} or nodes

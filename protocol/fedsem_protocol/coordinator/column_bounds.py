@@ -3,6 +3,7 @@
 The totals bound only the sum over all columns. Rounded to that, many variables would miss the chi-square's precision.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -33,7 +34,9 @@ class ColumnBounds:
         # The cover of direct products is made for shares no longer than the totals allow an average column to be.
         least = query.bounds(spread)[-1] / (len(query.point.mean) if self._is_direct else _SHARPEST)
         bound = min(query.bound_from(point, answer, spread) for point, answer in earlier)
-        return replace(scale, query=structs.replace(query, column_bound=max(bound, float(least))))
+        # Every node reads it, so it must say next to nothing about the answers, which may cover only a few rows.
+        coarse = 2.0 ** math.ceil(math.log2(max(bound, least, spread.count.max())))
+        return replace(scale, query=structs.replace(query, column_bound=coarse))
 
     def note(self, answered: Iterable[tuple[GramScale, Answer]]) -> None:
         latest = defaultdict(list)

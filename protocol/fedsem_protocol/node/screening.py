@@ -9,7 +9,7 @@ from fedsem_protocol.node.peers import Seeds, swap_flags, swap_reports
 from fedsem_protocol.node.session import NodeSession
 from fedsem_protocol.wire.messages import Clearance
 
-_MOST_TURNS = 12
+_MOST_TURNS = 30
 
 
 def screen(session: NodeSession, review: Review, linked: LinkedData) -> tuple[LinkedData, Seeds, Clearance]:

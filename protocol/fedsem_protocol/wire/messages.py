@@ -144,7 +144,7 @@ class Report(Struct, frozen=True, forbid_unknown_fields=True):
     """What a node tells each other linking node, encrypted, each time that it has applied its rules."""
 
     rules: list[_Short]
-    """Those that tripped on rows which the receiver shares."""
+    """Those that may expose people whom the receiver shares."""
     is_clear: bool
     protects: bool
     """Whether it will change the rows in this turn, on an answer that its custodian has already given."""

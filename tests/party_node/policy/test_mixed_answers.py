@@ -40,12 +40,22 @@ def test_nobody_is_asked_about_people_whom_a_peer_protects_anyway(tmp_path, seed
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_finding_goes_only_to_the_peers_who_share_its_people(tmp_path, seed):
+def test_a_small_set_is_reported_only_to_the_peers_who_share_its_people(tmp_path, seed):
     sites = studied(tmp_path, seed, {"north": slice(300), "south": slice(300, None)}, {"north": "protect"})
     causes = {name: {each.cause for request in site.asked for each in request.findings} for name, site in sites.items()}
     assert "at clinic" in causes["south"] and "at south" in causes["clinic"]
     assert "at clinic" not in causes["north"]
     assert all(len(site.asked) <= 2 for site in sites.values())
+
+
+def test_an_outlier_is_reported_to_every_peer_since_it_may_hide_the_next(tmp_path):
+    ids = {"id": np.arange(600)}
+    clinic, school = normal(600, "ab") | ids, normal(600, "xy", 1) | ids
+    clinic["a"][[0, 599]] = 9999, 999
+    tables = {"north": take(school, slice(300)), "south": take(school, slice(300, None)), "clinic": clinic}
+    consortium = Consortium(tmp_path, tables, "approve")
+    consortium.study("x + y ~ a + b", estimator="MLM")
+    assert "leverage" in consortium.sites["south"].found
 
 
 def test_a_second_request_says_why_it_comes(tmp_path):
